@@ -1,0 +1,54 @@
+package host
+
+import (
+	"errors"
+	"fmt"
+	"path/filepath"
+	"slices"
+)
+
+// Cgroup returns the folder of a cgroup. A path inside a cgroup mount is that
+// folder, and any other is relative to the mount. The folder need not exist.
+//
+// The hierarchy is the v1 one that has the controller, such as "perf_event",
+// or else the v2 one. An empty controller asks for v2.
+func (r Roots) Cgroup(path, controller string) (string, error) {
+	mounts, err := r.Mounts()
+	if err != nil {
+		return "", err
+	}
+	serves := func(m Mount) bool { return m.Type == "cgroup" && slices.Contains(m.Options, controller) }
+	want := "the cgroup v1 hierarchy of " + controller
+	if !slices.ContainsFunc(mounts, serves) {
+		serves = func(m Mount) bool { return m.Type == "cgroup2" }
+		want = "the cgroup v2 hierarchy"
+	}
+
+	if filepath.IsAbs(path) {
+		dir := resolve(path)
+		switch m := mountOf(mounts, dir); {
+		case serves(m):
+			return dir, nil
+		case m.Type == "cgroup" || m.Type == "cgroup2":
+			return "", fmt.Errorf("cgroup %q is not in %s; give its path relative to the mount", path, want)
+		}
+	}
+	m, ok := r.find(mounts, serves)
+	if !ok {
+		return "", fmt.Errorf("%w: mount %s below %s", ErrNoCgroupfs, want, filepath.Join(r.SysDir(), "fs/cgroup"))
+	}
+	return filepath.Join(m.Dir, filepath.Join("/", path)), nil
+}
+
+// ErrNoCgroupfs says that the cgroup hierarchy in question is not mounted.
+var ErrNoCgroupfs = errors.New("no cgroup mount")
+
+// mountOf returns the innermost mount that holds a path.
+func mountOf(mounts []Mount, path string) (found Mount) {
+	for _, m := range mounts {
+		if within(path, m.Dir) && len(m.Dir) > len(found.Dir) {
+			found = m
+		}
+	}
+	return found
+}

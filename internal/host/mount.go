@@ -1,0 +1,113 @@
+package host
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// A Mount is one mounted file system.
+type Mount struct {
+	Dir     string   // where it is mounted
+	Root    string   // the folder of the file system that shows at Dir
+	Type    string   // such as "cgroup2"
+	Options []string // the file system's own options; for cgroup v1, its controllers
+}
+
+// Mounts returns the mounts that this process sees, in the kernel's order.
+func (r Roots) Mounts() ([]Mount, error) {
+	info, err := r.readProc("self/mountinfo")
+	if err != nil {
+		return nil, fmt.Errorf("list mounts: %w", err)
+	}
+	var mounts []Mount
+	for line := range strings.Lines(info) {
+		// A lone hyphen ends a list of optional fields. The source after it may be empty.
+		before, after, _ := strings.Cut(strings.TrimSuffix(line, "\n"), " - ")
+		place, system := strings.Split(before, " "), strings.Split(after, " ")
+		if len(place) < 5 || len(system) < 3 {
+			return nil, fmt.Errorf("list mounts: malformed line %q", line)
+		}
+		m := Mount{Dir: unescape(place[4]), Root: unescape(place[3]), Type: system[0], Options: strings.Split(system[2], ",")}
+		// A later mount on the same folder hides the earlier one.
+		mounts = append(slices.DeleteFunc(mounts, func(old Mount) bool { return old.Dir == m.Dir }), m)
+	}
+	return mounts, nil
+}
+
+// unescape undoes the octal escapes, such as \040, that the kernel writes in paths.
+func unescape(path string) string {
+	var b strings.Builder
+	for {
+		i := strings.IndexByte(path, '\\')
+		if i < 0 || i+4 > len(path) {
+			return b.String() + path
+		}
+		if c, err := strconv.ParseUint(path[i+1:i+4], 8, 8); err == nil {
+			b.WriteString(path[:i])
+			b.WriteByte(byte(c))
+			path = path[i+4:]
+		} else {
+			b.WriteString(path[:i+1])
+			path = path[i+1:]
+		}
+	}
+}
+
+// find returns the mount to use among those that match. Under a moved sysfs
+// only mounts below it count: the others are the container's own view.
+// A mount of the whole file system wins over a bind mount of a part.
+func (r Roots) find(mounts []Mount, match func(Mount) bool) (found Mount, ok bool) {
+	sys := resolve(r.SysDir())
+	for _, m := range mounts {
+		if !match(m) || sys != "/sys" && !within(m.Dir, sys) {
+			continue
+		}
+		if !ok || found.Root != "/" && m.Root == "/" {
+			found, ok = m, true
+		}
+	}
+	return found, ok
+}
+
+// resolve returns the absolute path without symbolic links, as far as it exists.
+func resolve(path string) string {
+	if abs, err := filepath.Abs(path); err == nil {
+		path = abs
+	}
+	if target, err := filepath.EvalSymlinks(path); err == nil {
+		return target
+	}
+	return path
+}
+
+// within reports whether the clean path is dir or below it.
+func within(path, dir string) bool {
+	return path == dir || strings.HasPrefix(path, strings.TrimSuffix(dir, "/")+"/")
+}
+
+// ErrNoTracefs says that tracefs is not mounted.
+var ErrNoTracefs = errors.New("tracefs is not mounted; run: mount -t tracefs tracefs /sys/kernel/tracing")
+
+// Tracefs returns the folder where tracefs is mounted.
+func (r Roots) Tracefs() (string, error) {
+	mounts, err := r.Mounts()
+	if err != nil {
+		return "", err
+	}
+	if m, ok := r.find(mounts, func(m Mount) bool { return m.Type == "tracefs" }); ok {
+		return m.Dir, nil
+	}
+	// debugfs mounts it on first use.
+	if m, ok := r.find(mounts, func(m Mount) bool { return m.Type == "debugfs" }); ok {
+		dir := filepath.Join(m.Dir, "tracing")
+		if _, err := os.Stat(filepath.Join(dir, "events")); err == nil {
+			return dir, nil
+		}
+	}
+	return "", ErrNoTracefs
+}

@@ -1,0 +1,62 @@
+// Package testenv gives tests their tools, privileges and reference files.
+//
+// A test that lacks one of them skips and says so. With PERFLOOM_STRICT=1, as
+// in CI, it fails instead, and only [Unsupported] excuses a skip.
+package testenv
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"testing"
+)
+
+// Missing ends a test that lacks something which can be installed or granted.
+func Missing(t testing.TB, format string, args ...any) {
+	t.Helper()
+	if os.Getenv("PERFLOOM_STRICT") == "1" {
+		t.Fatalf(format+" (PERFLOOM_STRICT forbids skipping)", args...)
+	}
+	t.Skipf(format, args...)
+}
+
+// Unsupported skips a test that this hardware or this kernel cannot run.
+func Unsupported(t testing.TB, format string, args ...any) {
+	t.Helper()
+	t.Skipf("unsupported here: "+format, args...)
+}
+
+// Tool returns the path of a program.
+func Tool(t testing.TB, name string) string {
+	t.Helper()
+	path, err := exec.LookPath(name)
+	if err != nil {
+		Missing(t, "needs %s; `make setup` installs it", name)
+	}
+	return path
+}
+
+// Root ends the test unless it runs as root.
+func Root(t testing.TB) {
+	t.Helper()
+	if os.Geteuid() != 0 {
+		Missing(t, "needs root")
+	}
+}
+
+// Corpus returns the path of a file or folder in the reference corpus.
+func Corpus(t testing.TB, elem ...string) string {
+	t.Helper()
+	dir := os.Getenv("PERFLOOM_CORPUS")
+	if dir == "" {
+		Missing(t, "needs the reference corpus; set PERFLOOM_CORPUS to its folder")
+	}
+	path := filepath.Join(append([]string{dir}, elem...)...)
+	if _, err := os.Stat(path); err != nil {
+		t.Fatalf("PERFLOOM_CORPUS: %v", err)
+	}
+	return path
+}
+
+// Guest returns the name of the QEMU guest that runs the test, or "" on the host.
+func Guest() string { return os.Getenv("PERFLOOM_GUEST") }

@@ -1,0 +1,172 @@
+package tracee
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"runtime"
+	"sync"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+// ErrReleased says that the command is no longer held at its exec.
+var ErrReleased = errors.New("the command has already been started or killed")
+
+// A Process is a command held at its exec. Its methods are safe for concurrent
+// use. It holds an operating-system thread until it is released or killed.
+type Process struct {
+	cmd *exec.Cmd
+
+	// The kernel takes ptrace requests only from the thread that started the
+	// command, so they travel to that thread through work.
+	work     chan func()
+	released chan struct{} // closed when the tracer's thread has let go
+	wait     func() error
+
+	mu       sync.Mutex
+	held     bool
+	handlers []Handler
+}
+
+// Start starts cmd and returns once it is stopped at its exec.
+// The caller ends it with Release and Wait, or with Kill.
+func Start(cmd *exec.Cmd) (*Process, error) {
+	var attr syscall.SysProcAttr
+	if cmd.SysProcAttr != nil {
+		attr = *cmd.SysProcAttr
+	}
+	attr.Ptrace = true
+	cmd.SysProcAttr = &attr
+
+	p := &Process{cmd: cmd, work: make(chan func()), released: make(chan struct{}), held: true}
+	p.wait = sync.OnceValue(func() error {
+		// While the command is traced, waiting for it would also report its stops.
+		<-p.released
+		return cmd.Wait()
+	})
+	started := make(chan error)
+	go func() {
+		runtime.LockOSThread()
+		// The thread is handed back rather than ended, which would fire the command's Pdeathsig.
+		defer runtime.UnlockOSThread()
+		defer close(p.released)
+		err := p.start()
+		started <- err
+		if err == nil {
+			for f := range p.work {
+				f()
+			}
+		}
+	}()
+	if err := <-started; err != nil {
+		return nil, err
+	}
+	return p, nil
+}
+
+func (p *Process) start() error {
+	if err := p.cmd.Start(); errors.Is(err, unix.EPERM) {
+		return fmt.Errorf("%w (commands start under ptrace, which a debugger, a seccomp profile or kernel.yama.ptrace_scope can forbid)", err)
+	} else if err != nil {
+		return err
+	}
+	for {
+		info, err := waitFor(unix.P_PID, p.Pid(), unix.WNOWAIT)
+		if err == nil && info.exited() {
+			err = errors.New("it ended first")
+		}
+		switch {
+		case err != nil:
+		case info.signal() != unix.SIGTRAP: // sent before the exec
+			err = unix.PtraceCont(p.Pid(), int(info.signal()))
+		default:
+			// Should this process die, the command must not run on unmeasured.
+			if err = unix.PtraceSetOptions(p.Pid(), unix.PTRACE_O_EXITKILL); err == nil {
+				return nil
+			}
+		}
+		if err != nil {
+			_ = p.cmd.Process.Kill() // it may be dead already
+			return errors.Join(fmt.Errorf("hold %s at its exec: %w", p.cmd.Path, err), p.cmd.Wait())
+		}
+	}
+}
+
+// Pid returns the command's process id.
+func (p *Process) Pid() int { return p.cmd.Process.Pid }
+
+// Do runs f on the tracer's thread, where ptrace requests are valid.
+// It returns [ErrReleased] unless the command is still held.
+func (p *Process) Do(f func() error) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if !p.held {
+		return ErrReleased
+	}
+	result := make(chan error)
+	p.work <- func() { result <- f() }
+	return <-result
+}
+
+// Intercept keeps the command's threads under ptrace after Release, and shows
+// h every SIGTRAP that they are about to receive.
+// It returns [ErrReleased] unless the command is still held.
+func (p *Process) Intercept(h Handler) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if !p.held {
+		return ErrReleased
+	}
+	p.handlers = append(p.handlers, h)
+	return nil
+}
+
+// Release lets the command run. A second call returns [ErrReleased].
+func (p *Process) Release() error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if !p.held {
+		return ErrReleased
+	}
+	p.held = false
+	result := make(chan error)
+	p.work <- func() {
+		if len(p.handlers) > 0 {
+			follow(p.Pid(), p.handlers, result)
+		} else {
+			result <- unix.PtraceDetach(p.Pid())
+		}
+	}
+	close(p.work)
+	// ESRCH means that something killed it meanwhile, which Wait will report.
+	if err := <-result; err != nil && !errors.Is(err, unix.ESRCH) {
+		return fmt.Errorf("release %s: %w", p.cmd.Path, err)
+	}
+	return nil
+}
+
+// Done returns a channel that is closed once no handler will be called again.
+func (p *Process) Done() <-chan struct{} { return p.released }
+
+// Wait waits for a released command to exit, reaps it, and returns what
+// [exec.Cmd.Wait] does. Further calls return the same.
+func (p *Process) Wait() error { return p.wait() }
+
+// Kill ends the command, held or running, and reaps it. It does nothing to a
+// command that has been reaped.
+func (p *Process) Kill() error {
+	if err := p.cmd.Process.Kill(); err != nil && !errors.Is(err, os.ErrProcessDone) {
+		return err
+	}
+	p.mu.Lock()
+	if p.held {
+		p.held = false
+		close(p.work)
+	}
+	p.mu.Unlock()
+	_ = p.Wait() // it says "killed", or that work on the tracer's thread has reaped the command
+	return nil
+}
