@@ -34,6 +34,9 @@ func (r report) exited() bool        { return r.code >= cldExited && r.code <= c
 func (r report) signal() unix.Signal { return unix.Signal(r.status & 0x7f) }
 func (r report) event() int          { return int(r.status >> 8) }
 
+// wclone is WCLONE as the C int that it is, so that it fits 32-bit targets.
+const wclone = -unix.WCLONE
+
 // waitFor waits for a stop or an exit among the tracees of the calling thread.
 // WNOTHREAD and WCLONE leave out every other child, so os/exec loses none.
 func waitFor(idType, id, options int) (report, error) {
@@ -42,7 +45,7 @@ func waitFor(idType, id, options int) (report, error) {
 			_ [0]uint64
 			unix.Siginfo
 		}
-		err := unix.Waitid(idType, id, &buf.Siginfo, options|unix.WEXITED|unix.WCLONE|unix.WNOTHREAD, nil)
+		err := unix.Waitid(idType, id, &buf.Siginfo, options|unix.WEXITED|wclone|unix.WNOTHREAD, nil)
 		if !errors.Is(err, unix.EINTR) {
 			info := (*childInfo)(unsafe.Pointer(&buf))
 			return report{tid: int(info.pid), code: buf.Code, status: info.status}, err

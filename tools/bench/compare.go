@@ -1,0 +1,93 @@
+package main
+
+import (
+	"fmt"
+	"math"
+	"runtime"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// A contender is one way to do the work of a comparison.
+type contender struct {
+	name    string
+	run     func() error // does the work once; it should take 0.1 ms or more
+	prepare func() error // if not nil, is called before each run and not timed
+}
+
+// A comparison times contenders that do the same work.
+type comparison struct {
+	title string
+	work  float64 // how much a run does, in units
+	unit  string  // such as "MB" or "M samples"
+	clock clock
+}
+
+// A clock is what a comparison takes for time.
+type clock int
+
+const (
+	threadTime  clock = iota // CPU time of the calling thread
+	processTime              // of all threads, for work that feeds the collector
+	wallTime                 // for work on several cores
+)
+
+func (c clock) now() time.Duration {
+	id := [...]int32{unix.CLOCK_THREAD_CPUTIME_ID, unix.CLOCK_PROCESS_CPUTIME_ID, unix.CLOCK_MONOTONIC}[c]
+	var ts unix.Timespec
+	_ = unix.ClockGettime(id, &ts) // these clocks always exist
+	return time.Duration(ts.Nano())
+}
+
+// minRounds is how often each contender runs at least.
+const minRounds = 5
+
+// run prints each contender's best speed and its ratio to the first, the peer.
+// They take turns, so that a noisy neighbour slows them all alike.
+func (c comparison) run(contenders ...contender) error {
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+
+	best := make([]cost, len(contenders))
+	for i := range best {
+		best[i] = cost{math.MaxInt64, math.MaxUint64}
+	}
+	for round, start := 0, time.Now(); round < minRounds || time.Since(start) < *duration; round++ {
+		for i, who := range contenders {
+			got, err := c.measure(who)
+			if err != nil {
+				return fmt.Errorf("%s: %s: %w", c.title, who.name, err)
+			}
+			best[i] = cost{min(best[i].time, got.time), min(best[i].allocs, got.allocs)}
+		}
+	}
+
+	fmt.Println(c.title)
+	for i, who := range contenders {
+		fmt.Printf("  %-34s %10.2f %s/s %8.2fx %9d allocs\n",
+			who.name, c.work/best[i].time.Seconds(), c.unit, best[0].time.Seconds()/best[i].time.Seconds(), best[i].allocs)
+	}
+	return nil
+}
+
+// A cost is what one run took.
+type cost struct {
+	time   time.Duration
+	allocs uint64
+}
+
+func (c comparison) measure(who contender) (cost, error) {
+	if who.prepare != nil {
+		if err := who.prepare(); err != nil {
+			return cost{}, err
+		}
+	}
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	start := c.clock.now()
+	err := who.run()
+	took := c.clock.now() - start
+	runtime.ReadMemStats(&after)
+	return cost{took, after.Mallocs - before.Mallocs}, err
+}

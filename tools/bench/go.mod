@@ -1,0 +1,10 @@
+module github.com/perfloom/perfloom/tools/bench
+
+go 1.26.0
+
+require (
+	github.com/perfloom/perfloom v0.0.0
+	golang.org/x/sys v0.51.0
+)
+
+replace github.com/perfloom/perfloom => ../..

@@ -1,0 +1,129 @@
+package main
+
+import (
+	"bufio"
+	"bytes"
+	"compress/gzip"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+
+	"github.com/klauspost/compress/zstd"
+)
+
+// An input is a file named on the command line, decompressed if need be.
+type input struct {
+	*bufio.Reader
+	name string // for messages
+
+	// plain is the same content for random access. It is nil if the input is
+	// compressed or no regular file; seekable works for those too.
+	plain *io.SectionReader
+
+	closers []func() error
+}
+
+// maxZstdWindow bounds the memory that a zstd file can ask for. It is the zstd command's own limit.
+const maxZstdWindow = 128 << 20
+
+// openInput opens a file, or standard input for "-". It undoes gzip and zstd.
+// While a long file is read, standard error shows progress if it is a terminal.
+func openInput(name string) (*input, error) {
+	in := &input{name: name}
+	file := os.Stdin
+	if name == "-" {
+		in.name = "standard input"
+	} else {
+		var err error
+		if file, err = os.Open(name); err != nil {
+			return nil, err
+		}
+		in.closers = append(in.closers, file.Close)
+	}
+	if err := in.attach(file); err != nil {
+		return nil, errors.Join(fmt.Errorf("%s: %w", in.name, err), in.Close())
+	}
+	return in, nil
+}
+
+func (in *input) attach(file *os.File) error {
+	info, err := file.Stat()
+	if err != nil {
+		return err
+	}
+	if info.IsDir() {
+		return errors.New("is a folder; name a file, and note that perf's directory recordings are not supported")
+	}
+	meter := startProgress(in.name, info.Size())
+	in.closers = append(in.closers, meter.stop)
+	metered := &meteredFile{file, meter}
+	in.Reader = bufio.NewReaderSize(metered, 64<<10)
+
+	magic, err := in.Peek(4)
+	switch {
+	case err != nil && err != io.EOF:
+		return err
+	case bytes.HasPrefix(magic, []byte("\x1f\x8b\x08")):
+		z, err := gzip.NewReader(in.Reader)
+		if err != nil {
+			return err
+		}
+		in.Reader = bufio.NewReaderSize(decompressed{z, "gzip"}, 64<<10)
+	case bytes.HasPrefix(magic, []byte("\x28\xb5\x2f\xfd")):
+		z, err := zstd.NewReader(in.Reader, zstd.WithDecoderMaxWindow(maxZstdWindow), zstd.WithDecoderConcurrency(1))
+		if err != nil {
+			return err
+		}
+		in.closers = append(in.closers, z.IOReadCloser().Close)
+		in.Reader = bufio.NewReaderSize(decompressed{z, "zstd"}, 64<<10)
+	case info.Mode().IsRegular():
+		in.plain = io.NewSectionReader(metered, 0, info.Size())
+	}
+	return nil
+}
+
+// seekable returns the content for random access. A pipe or a compressed file
+// is first copied to a temporary file. Call it before reading; peeking is fine.
+func (in *input) seekable() (*io.SectionReader, error) {
+	if in.plain != nil {
+		return in.plain, nil
+	}
+	spool, err := os.CreateTemp("", "perfloom-")
+	if err != nil {
+		return nil, err
+	}
+	in.closers = append(in.closers, spool.Close)
+	// Where an open file can be removed, not even a signal leaves it behind.
+	if os.Remove(spool.Name()) != nil {
+		in.closers = append(in.closers, func() error { return os.Remove(spool.Name()) })
+	}
+	size, err := in.WriteTo(spool)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", in.name, err)
+	}
+	in.plain = io.NewSectionReader(spool, 0, size)
+	return in.plain, nil
+}
+
+// Close releases the input. Standard input stays open.
+func (in *input) Close() (err error) {
+	for _, release := range in.closers {
+		err = errors.Join(err, release())
+	}
+	return err
+}
+
+// decompressed names the format in a decompressor's errors.
+type decompressed struct {
+	r      io.Reader
+	format string
+}
+
+func (d decompressed) Read(p []byte) (int, error) {
+	n, err := d.r.Read(p)
+	if err != nil && err != io.EOF {
+		err = fmt.Errorf("damaged or cut %s data: %w", d.format, err)
+	}
+	return n, err
+}
