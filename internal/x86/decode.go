@@ -17,9 +17,7 @@ type decoder struct {
 
 	opsize   bool // 66
 	addrsize bool // 67
-	lock     bool
 	rep      byte // the last F2 or F3
-	hasREX   bool
 	rex      byte // REX's low four bits, or REX2's payload
 
 	inst Inst
@@ -74,17 +72,15 @@ func (d *decoder) opcode() opcode {
 
 func (d *decoder) prefix(b byte) {
 	if b&0xf0 == 0x40 {
-		d.hasREX, d.rex = true, b&0x0f
+		d.rex = b & 0x0f
 		return
 	}
-	d.hasREX, d.rex = false, 0 // REX counts only next to the opcode
+	d.rex = 0 // REX counts only next to the opcode
 	switch b {
 	case 0x66:
 		d.opsize = true
 	case 0x67:
 		d.addrsize = true
-	case 0xf0:
-		d.lock = true
 	case 0xf2, 0xf3:
 		d.rep = b
 	}
@@ -103,8 +99,6 @@ func (d *decoder) escape(b byte) opcode {
 		return opcode{shape: modRM}
 	case b != 0x8f && d.mode != Mode64 && d.peek() < 0xc0: // BOUND, LES, LDS
 		return opcode{shape: modRM}
-	case d.opsize || d.lock || d.rep != 0 || d.hasREX:
-		return opcode{shape: undefined}
 	}
 	return opcode{shape: d.vector(b)}
 }
@@ -135,10 +129,7 @@ func (d *decoder) vector(first byte) shape {
 	case 0x62:
 		opmap &= 7
 		payload := d.next()
-		d.opsize = payload&3 == 1
-		if payload&0x80 != 0 {
-			d.rex = rexW
-		}
+		d.opsize, d.rex = payload&3 == 1, payload>>4&rexW
 		d.n++
 	case 0xc4:
 		if opmap == 4 || opmap >= 8 { // EVEX's and XOP's
@@ -153,28 +144,17 @@ func (d *decoder) vector(first byte) shape {
 
 // rex2 reads the payload of APX's REX2 prefix, and the opcode.
 func (d *decoder) rex2() opcode {
-	if d.hasREX {
-		return opcode{shape: undefined}
-	}
 	d.rex = d.next()
-	b := d.next()
-	row := b >> 4
-	if d.rex&rex2Map1 != 0 {
-		if row == 3 || row == 8 {
-			return opcode{shape: undefined}
-		}
+	switch b := d.next(); {
+	case d.rex&rex2Map1 != 0:
 		return d.twoByte(b)
-	}
-	switch op := oneByte64[b]; {
-	case b == 0xa1 && d.rex&rexW == 0: // JMPABS
+	case b == 0xa1: // JMPABS
 		d.n += 8
 		return opcode{bare, IndirectJump}
 	case b == 0x8f: // POP
 		return opcode{shape: modRM}
-	case row == 7 || row == 0xa || row == 0xe:
-		return opcode{shape: undefined}
 	default:
-		return op
+		return oneByte64[b]
 	}
 }
 

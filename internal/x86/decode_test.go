@@ -69,10 +69,8 @@ func TestInvalid(t *testing.T) {
 		"push es":            "06",
 		"too long":           "66 66 66 66 66 66 66 2e 0f 1f 84 00 00000000",
 		"only prefixes":      strings.Repeat("66", MaxLen),
-		"prefix before VEX":  "66 c5 f8 77",
 		"VEX map 0":          "c4 e0 78 00 00",
 		"far call register":  "ff d8",
-		"REX2 before a Jcc":  "d5 00 74 00",
 		"REX2 before prefix": "d5 00 66 90",
 	} {
 		if _, err := Decode(unhex(t, code), Mode64); !errors.Is(err, ErrInvalid) {

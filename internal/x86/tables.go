@@ -53,7 +53,7 @@ const oneByteShapes = "" +
 const twoByteShapes = "" +
 	"msmm-.....-.-m.B" + // 0
 	"mmmmmmmmmmmmmmmm" + // 1
-	"rrrr----mmmmmmmm" + // 2
+	"rrrrr-r-mmmmmmmm" + // 2
 	"......-.>->-----" + // 3
 	"mmmmmmmmmmmmmmmm" + // 4
 	"mmmmmmmmmmmmmmmm" + // 5

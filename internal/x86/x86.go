@@ -6,8 +6,8 @@
 // APX encodings. Where Intel and AMD differ it follows Intel: an operand-size
 // prefix does not shorten a near branch in 64-bit mode.
 //
-// It is no validator. Every opcode of a three-byte or vector map has a known
-// shape, so unassigned ones decode, and instructions added later will too.
+// It is no validator. It accepts prefixes that the processor would refuse, and
+// every opcode of a three-byte or vector map, assigned yet or not.
 package x86
 
 import (
