@@ -1,0 +1,19 @@
+// Package pt decodes and encodes the packets of Intel Processor Trace.
+//
+// A [Decoder] reads a byte slice, the two halves of a wrapped ring buffer or an
+// [io.Reader]. [Decoder.Next] steps through packets, and [Decoder.Read] fills a
+// batch, which is faster. Both start at the first PSB, skip padding, merge runs
+// of short TNT packets and decompress addresses. [Wire] asks for every packet
+// as it was written, and [Only] for some kinds alone.
+//
+// Decoding stops at a truncated or malformed packet with an [Error] that has
+// its offset. [Decoder.Resync] goes on at the next PSB.
+//
+// [Parallel] decodes a large trace on all cores. An [Encoder] writes traces.
+// To turn packets into instructions or coverage, see package pt/flow.
+//
+// The package works on any system. On amd64 it picks vector code at run time,
+// unless built with the purego tag.
+package pt
+
+//go:generate go run ./gen

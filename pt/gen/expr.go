@@ -1,0 +1,98 @@
+package main
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/dave/jennifer/jen"
+)
+
+const ptPath = "github.com/perfloom/perfloom/pt"
+
+func newFile() *jen.File {
+	f := jen.NewFilePathName(ptPath, "pt")
+	f.HeaderComment(header)
+	return f
+}
+
+// comment writes a doc comment, wrapped.
+func comment(g *jen.Group, format string, args ...any) {
+	line := ""
+	for word := range strings.FieldsSeq(fmt.Sprintf(format, args...)) {
+		if len(line)+len(word) > 76 {
+			g.Comment(line)
+			line = ""
+		}
+		line = strings.TrimSpace(line + " " + word)
+	}
+	g.Comment(line)
+}
+
+func hex[T byte | uint64](v T) *jen.Statement { return jen.Id(fmt.Sprintf("%#02x", v)) }
+
+// shifted returns x shifted left by n, or right if n is negative.
+func shifted(x *jen.Statement, n int) *jen.Statement {
+	switch {
+	case n > 0:
+		return x.Op("<<").Lit(n)
+	case n < 0:
+		return x.Op(">>").Lit(-n)
+	}
+	return x
+}
+
+// join returns the terms with op between them, or 0 if there are none.
+func join(op string, terms []jen.Code) *jen.Statement {
+	if len(terms) == 0 {
+		return jen.Lit(0)
+	}
+	x := jen.Add(terms[0])
+	for _, t := range terms[1:] {
+		x.Op(op).Add(t)
+	}
+	return x
+}
+
+func byteAt(i int) *jen.Statement { return jen.Id("b").Index(jen.Lit(i)) }
+
+// word returns the narrowest load of at least n bytes from b[at:], and its size in bits.
+func word(at, n int) (*jen.Statement, int) {
+	if n == 1 {
+		return byteAt(at), 8
+	}
+	size := 16
+	for size < 8*n {
+		size *= 2
+	}
+	from := jen.Empty()
+	if at > 0 {
+		from = jen.Lit(at)
+	}
+	return jen.Id("le").Dot(fmt.Sprint("Uint", size)).Call(jen.Id("b").Index(from, jen.Empty())), size
+}
+
+// littleEndian returns the number that up to eight bytes spell.
+func littleEndian(b []byte) (v uint64) {
+	for i, c := range b {
+		v |= uint64(c) << (8 * i)
+	}
+	return v
+}
+
+func byteList(b []byte) (list []jen.Code) {
+	for _, c := range b {
+		list = append(list, hex(c))
+	}
+	return list
+}
+
+var multiline = jen.Options{Open: "{", Close: "}", Separator: ",", Multi: true}
+
+// byteString returns a string literal with every byte escaped.
+func byteString(b []byte) *jen.Statement {
+	var s strings.Builder
+	for _, c := range b {
+		fmt.Fprintf(&s, `\x%02x`, c)
+	}
+	return jen.Id(`"` + s.String() + `"`)
+}
