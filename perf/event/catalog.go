@@ -1,0 +1,75 @@
+package event
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"strings"
+
+	"github.com/perfloom/perfloom/internal/host"
+)
+
+// A Catalog finds events in sysfs and tracefs. The zero value is this
+// machine's. An agent that sees the host under another folder sets the fields,
+// with [os.DirFS].
+//
+// A Catalog keeps nothing between calls, and is safe for concurrent use.
+type Catalog struct {
+	Sysfs   fs.FS // nil means /sys
+	Tracefs fs.FS // nil means wherever it is mounted
+}
+
+func (c Catalog) sysfs() fs.FS {
+	if c.Sysfs != nil {
+		return c.Sysfs
+	}
+	return host.Roots{}.SysFS()
+}
+
+func (c Catalog) tracefs() (fs.FS, error) {
+	if c.Tracefs != nil {
+		return c.Tracefs, nil
+	}
+	dir, err := host.Roots{}.Tracefs()
+	if err != nil {
+		return nil, err
+	}
+	return os.DirFS(dir), nil
+}
+
+// maxFileSize bounds what is read from one file. The kernel's hold a few kilobytes.
+const maxFileSize = 1 << 20
+
+// readFile returns a small file's text, without the space around it.
+func readFile(fsys fs.FS, name string) (string, error) {
+	f, err := fsys.Open(name)
+	if err != nil {
+		return "", err
+	}
+	defer f.Close()
+	text, err := io.ReadAll(io.LimitReader(f, maxFileSize+1))
+	if len(text) > maxFileSize {
+		return "", fmt.Errorf("%s is longer than %d bytes", name, maxFileSize)
+	}
+	return strings.TrimSpace(string(text)), err
+}
+
+// readFiles returns the text of each file in a folder, which need not exist.
+func readFiles(fsys fs.FS, dir string) (map[string]string, error) {
+	entries, err := fs.ReadDir(fsys, dir)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
+	files := make(map[string]string, len(entries))
+	for _, e := range entries {
+		if e.IsDir() {
+			continue
+		}
+		if files[e.Name()], err = readFile(fsys, dir+"/"+e.Name()); err != nil {
+			return nil, err
+		}
+	}
+	return files, nil
+}

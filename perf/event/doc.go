@@ -1,0 +1,13 @@
+// Package event says what to measure.
+//
+// An [Event] is one perf_event_attr with a name. There are three ways to get one:
+//
+//   - variables and functions for what the kernel's ABI defines: [Cycles],
+//     [PageFaults], [Cache], [Watchpoint], [FromAttr] and so on;
+//   - [Parse], which takes the syntax of "perf stat -e";
+//   - a [Catalog], for what only sysfs and tracefs know: PMUs, tracepoints and probes.
+//
+// A [Format] decodes a tracepoint's payload by field name.
+//
+// The package opens nothing and builds on any system. Package perf opens events.
+package event

@@ -1,0 +1,69 @@
+package event
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/perfloom/perfloom/uapi"
+)
+
+const (
+	modifierLetters = "ukhIGHpPSDWe"
+	// toolLetters are the modifiers that steer the perf command and mean nothing in an attr.
+	toolLetters = "bRX"
+)
+
+func isModifiers(s string) bool {
+	return s != "" && strings.Trim(s, modifierLetters+toolLetters) == ""
+}
+
+// withModifiers returns an event's name with more modifiers.
+func withModifiers(name, letters string) string {
+	if i := strings.LastIndexAny(name, ":/"); letters == "" || strings.HasSuffix(name, "/") || i >= 0 && isModifiers(name[i+1:]) {
+		return name + letters
+	}
+	return name + ":" + letters
+}
+
+func checkModifiers(letters string) error {
+	for i, c := range letters {
+		switch {
+		case strings.ContainsRune(toolLetters, c):
+			return fmt.Errorf("modifier %q belongs to the perf command and is not supported", c)
+		case !strings.ContainsRune(modifierLetters, c):
+			return fmt.Errorf("unknown modifier %q; the modifiers are %s, and their case matters", c, modifierLetters)
+		case c != 'p' && strings.ContainsRune(letters[:i], c):
+			return fmt.Errorf("modifier %q is repeated", c)
+		}
+	}
+	return nil
+}
+
+// modify applies an event's modifiers together with its group's.
+func (e *Event) modify(letters string) error {
+	has := func(any string) bool { return strings.ContainsAny(letters, any) }
+	flags := &e.Attr.Flags
+	// To name a level is to leave out the others.
+	if has("ukh") {
+		flags.SetExcludeUser(!has("u"))
+		flags.SetExcludeKernel(!has("k"))
+		flags.SetExcludeHV(!has("h"))
+	}
+	if has("GH") {
+		flags.SetExcludeGuest(!has("G"))
+		flags.SetExcludeHost(!has("H"))
+	}
+	flags.SetExcludeIdle(has("I"))
+	// The kernel takes these from a group's leader alone.
+	flags.SetPinned(has("D") && !e.Member)
+	flags.SetExclusive(has("e") && !e.Member)
+	if has("S") {
+		e.Attr.SampleType |= uapi.PERF_SAMPLE_READ
+	}
+	e.MaxPrecise = has("P")
+	if !flags.SetPreciseIP(uint8(min(strings.Count(letters, "p"), 0xff))) {
+		return errors.New("the highest precision is ppp")
+	}
+	return nil
+}

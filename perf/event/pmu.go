@@ -1,0 +1,218 @@
+package event
+
+import (
+	"fmt"
+	"maps"
+	"math/bits"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/perfloom/perfloom/uapi"
+)
+
+// A PMU is a source of events that describes itself in sysfs.
+type PMU struct {
+	Name string
+	Type uapi.Type
+	// CPUs and Uncore are those of its events.
+	CPUs   []int
+	Uncore bool
+
+	Terms   map[string]Term   // the fields of its configs
+	Aliases map[string]Alias  // the events that it has names for
+	Caps    map[string]string // its capabilities, as sysfs spells them
+
+	// AddressFilters is how many address ranges an event's Filter may hold.
+	AddressFilters int
+}
+
+// An Alias is an event that a PMU has a name for.
+type Alias struct {
+	Terms string  // such as "event=0x3c,umask=0x01"; a value of "?" is the user's to give
+	Scale float64 // zero means one
+	Unit  string
+}
+
+// A Term is a field of an attr's configs. Its bits need not be next to each other.
+type Term struct {
+	Config int // 0 for config, 1 for config1, and so on
+	Mask   uint64
+}
+
+// Value returns the field's value in attr.
+func (t Term) Value(attr uapi.Attr) uint64 {
+	word := t.word(&attr)
+	var value uint64
+	for mask, i := t.Mask, 0; mask != 0 && word != nil; mask, i = mask&(mask-1), i+1 {
+		value |= *word >> bits.TrailingZeros64(mask) & 1 << i
+	}
+	return value
+}
+
+func (t Term) set(attr *uapi.Attr, given term) error {
+	value, err := given.within(bits.OnesCount64(t.Mask))
+	if err != nil {
+		return err
+	}
+	word := t.word(attr)
+	if word == nil {
+		return fmt.Errorf("term %s is in config%d, which is newer than these bindings", given.name, t.Config)
+	}
+	*word &^= t.Mask
+	for mask := t.Mask; mask != 0; mask, value = mask&(mask-1), value>>1 {
+		*word |= value & 1 << bits.TrailingZeros64(mask)
+	}
+	return nil
+}
+
+func (t Term) word(a *uapi.Attr) *uint64 {
+	if words := [...]*uint64{&a.Config, &a.Config1, &a.Config2, &a.Config3, &a.Config4}; uint(t.Config) < uint(len(words)) {
+		return words[t.Config]
+	}
+	return nil
+}
+
+// Event returns the event that [Parse] gives for these terms between the PMU's slashes.
+func (p *PMU) Event(terms string) (Event, error) {
+	name := p.Name + "/" + terms + "/"
+	list, err := parseTerms(terms)
+	if err != nil {
+		return Event{}, fmt.Errorf("event %q: terms: %w", name, err)
+	}
+	e, err := p.event(name, list)
+	if err != nil {
+		return Event{}, fmt.Errorf("event %q: %w", name, err)
+	}
+	return e, nil
+}
+
+// event applies the PMU's defaults, then the alias that a term names, then the other terms.
+func (p *PMU) event(name string, terms []term) (Event, error) {
+	e := Event{Name: name, Attr: uapi.Attr{Type: p.Type}, CPUs: p.CPUs, Uncore: p.Uncore}
+	for _, t := range p.defaults() {
+		if err := p.set(&e, t); err != nil {
+			return Event{}, err
+		}
+	}
+	if i := slices.IndexFunc(terms, p.namesEvent); i >= 0 {
+		alias := terms[i].name
+		terms = slices.Delete(slices.Clone(terms), i, i+1)
+		if j := slices.IndexFunc(terms, p.namesEvent); j >= 0 {
+			return Event{}, fmt.Errorf("%s and %s are two events; give each its own slashes", alias, terms[j].name)
+		}
+		if err := p.start(&e, alias, terms); err != nil {
+			return Event{}, err
+		}
+	}
+	for _, t := range terms {
+		if err := p.set(&e, t); err != nil {
+			return Event{}, err
+		}
+	}
+	return e, nil
+}
+
+// isCore reports whether the PMU serves the kernel's hardware and cache events.
+func (p *PMU) isCore() bool { return p.Type == uapi.PERF_TYPE_RAW || p.CPUs != nil && !p.Uncore }
+
+// namesEvent reports whether a term stands for a whole event rather than a field.
+func (p *PMU) namesEvent(t term) bool {
+	if _, isField := lookup(p.Terms, t.name); isField || t.value != "" {
+		return false
+	}
+	_, isAlias := lookup(p.Aliases, t.name)
+	b, ok := builtin(t.name)
+	return isAlias || ok && (b.Attr.Type == uapi.PERF_TYPE_RAW || p.isCore() && isGeneric(b))
+}
+
+// start makes e the event that a term names. The given terms will follow.
+func (p *PMU) start(e *Event, name string, given []term) error {
+	alias, ok := lookup(p.Aliases, name)
+	if !ok {
+		b, _ := builtin(name)
+		e.Attr = p.adopt(b.Attr)
+		return nil
+	}
+	e.Scale, e.Unit = alias.Scale, alias.Unit
+	terms, err := parseTerms(alias.Terms)
+	if err != nil {
+		return fmt.Errorf("PMU %s: events/%s: %w", p.Name, name, err)
+	}
+	for _, t := range terms {
+		if t.value != "?" {
+			err = p.set(e, t)
+		} else if !slices.ContainsFunc(given, func(g term) bool { return strings.EqualFold(g.name, t.name) }) {
+			err = fmt.Errorf("%s needs a value for its term %s", name, t.name)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// isGeneric reports whether e is one of the kernel's hardware and cache events.
+func isGeneric(e Event) bool {
+	return e.Attr.Type == uapi.PERF_TYPE_HARDWARE || e.Attr.Type == uapi.PERF_TYPE_HW_CACHE
+}
+
+// adopt addresses a raw, hardware or cache attr to this PMU.
+func (p *PMU) adopt(attr uapi.Attr) uapi.Attr {
+	if attr.Type == uapi.PERF_TYPE_RAW {
+		attr.Type = p.Type
+	} else if p.CPUs != nil {
+		attr.Config |= uint64(p.Type) << uapi.PERF_PMU_TYPE_SHIFT
+	}
+	return attr
+}
+
+func (p *PMU) set(e *Event, t term) error {
+	if field, ok := lookup(p.Terms, t.name); ok {
+		return field.set(&e.Attr, t)
+	}
+	return e.set(t, slices.AppendSeq(slices.Collect(maps.Keys(p.Terms)), maps.Keys(p.Aliases))...)
+}
+
+// lookup finds a name in any letter case, and prefers the exact one.
+func lookup[V Term | Alias](m map[string]V, name string) (V, bool) {
+	v, ok := m[name]
+	found := ""
+	for key := range m {
+		if !ok && strings.EqualFold(key, name) && (found == "" || key < found) {
+			v, found = m[key], key
+		}
+	}
+	return v, ok || found != ""
+}
+
+// defaults returns the terms that perf sets before the user's. Only Intel PT
+// has any: without them it would trace no time, and sync too seldom.
+func (p *PMU) defaults() []term {
+	if p.Name != "intel_pt" {
+		return nil
+	}
+	// A capability lists the valid periods as bits. Take the greatest up to want, or else the least.
+	period := func(capability string, want int) string {
+		valid, _ := strconv.ParseUint(p.Caps[capability], 16, 16)
+		if upTo := valid & (2<<want - 1); upTo != 0 {
+			return strconv.Itoa(bits.Len64(upTo) - 1)
+		}
+		return strconv.Itoa(bits.TrailingZeros64(valid) % 64)
+	}
+	terms := []term{{name: "tsc"}}
+	if p.Caps["mtc"] == "1" {
+		terms = append(terms, term{name: "mtc"}, term{"mtc_period", period("mtc_periods", 3)})
+	}
+	if p.Caps["psb_cyc"] == "1" {
+		want := 0 // 2 KiB, where the buffer is one small block
+		if p.Caps["topa_multiple_entries"] == "1" {
+			want = 3 // 16 KiB
+		}
+		terms = append(terms, term{"psb_period", period("psb_periods", want)})
+	}
+	if _, ok := p.Terms["pt"]; ok {
+		terms = append(terms, term{name: "pt"}, term{name: "branch"})
+	}
+	return terms
+}

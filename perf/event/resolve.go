@@ -1,0 +1,268 @@
+package event
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"math"
+	"path"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/perfloom/perfloom/uapi"
+)
+
+// A resolver finds what specs stand for. It reads each part of sysfs at most once.
+type resolver struct {
+	tracefs func() (fs.FS, error)
+	pmus    func() ([]lazyPMU, error)
+	cores   func() ([]*PMU, error)
+}
+
+type lazyPMU struct {
+	name string
+	read func() (*PMU, error)
+}
+
+func newResolver(c Catalog) *resolver {
+	r := &resolver{tracefs: sync.OnceValues(c.tracefs)}
+	r.pmus = sync.OnceValues(func() (pmus []lazyPMU, _ error) {
+		names, err := c.PMUs()
+		for _, name := range names {
+			pmus = append(pmus, lazyPMU{name, sync.OnceValues(func() (*PMU, error) { return c.readPMU(name) })})
+		}
+		return pmus, err
+	})
+	r.cores = sync.OnceValues(func() ([]*PMU, error) {
+		cores, err := r.find(func(name string) bool {
+			_, err := fs.Stat(c.sysfs(), path.Join(pmuDir, name, "cpus"))
+			return err == nil
+		})
+		// The big cores come first, as in perf: they have the type of raw events.
+		slices.SortStableFunc(cores, func(a, b *PMU) int { return cmp.Compare(a.Type, b.Type) })
+		return cores, err
+	})
+	return r
+}
+
+// find reads the PMUs whose names are wanted.
+func (r *resolver) find(want func(name string) bool) ([]*PMU, error) {
+	all, err := r.pmus()
+	var found []*PMU
+	for _, lazy := range all {
+		if want(lazy.name) {
+			p, err := lazy.read()
+			if err != nil {
+				return nil, err
+			}
+			found = append(found, p)
+		}
+	}
+	return found, err
+}
+
+func (r *resolver) resolve(s *spec) ([]match, error) {
+	b, isBuiltin := builtin(s.name)
+	typ, isType := parseNumber(s.name)
+	switch {
+	case s.sub == "" && isBuiltin:
+		return r.builtin(s, b)
+	case s.sub == "":
+		return r.sysfs(s)
+	case s.name == "mem":
+		e, err := s.breakpoint()
+		if err != nil {
+			return nil, err
+		}
+		return s.plain(e)
+	case isBuiltin:
+		return nil, checkModifiers(s.sub)
+	case isType:
+		config, ok := parseNumber(s.sub)
+		if !ok || typ > math.MaxUint32 {
+			return nil, errors.New("a numeric event is a 32-bit type and a 64-bit config")
+		}
+		return s.plain(FromAttr("", uapi.Attr{Type: uapi.Type(typ), Config: config}))
+	default:
+		return r.tracepoints(s)
+	}
+}
+
+// match pairs an event with its spec.
+func (s *spec) match(e Event, pmu *PMU) match {
+	m := match{Event: e, spec: s}
+	m.fixed = slices.ContainsFunc(s.terms, func(t term) bool { return strings.EqualFold(t.name, "name") })
+	if pmu != nil && pmu.CPUs != nil {
+		m.pmu = pmu.Name
+	}
+	return m
+}
+
+// plain names an event as it was written and applies its terms, which no PMU defines.
+func (s *spec) plain(e Event) ([]match, error) {
+	e.Name = s.text
+	for _, t := range s.terms {
+		if err := e.set(t); err != nil {
+			return nil, err
+		}
+	}
+	return []match{s.match(e, nil)}, nil
+}
+
+// on returns the spec's event on each of the PMUs. If alias is set, the spec
+// named an event rather than a PMU.
+func (s *spec) on(pmus []*PMU, alias bool) ([]match, error) {
+	terms, text := s.terms, s.termText
+	if alias {
+		terms, text = append([]term{{name: s.name}}, terms...), strings.TrimSuffix(s.name+","+text, ",")
+	}
+	matches := make([]match, len(pmus))
+	for i, p := range pmus {
+		name := s.text
+		if len(pmus) > 1 {
+			name = p.Name + "/" + text + "/" + s.modifiers
+		}
+		e, err := p.event(name, terms)
+		if err != nil {
+			return nil, err
+		}
+		matches[i] = s.match(e, p)
+	}
+	return matches, nil
+}
+
+// builtin gives a hardware, cache or raw event once for each kind of core.
+func (r *resolver) builtin(s *spec, e Event) ([]match, error) {
+	if e.Attr.Type != uapi.PERF_TYPE_SOFTWARE {
+		cores, err := r.cores()
+		if err != nil {
+			return nil, err
+		}
+		if len(cores) > 1 {
+			return s.on(cores, true)
+		}
+	}
+	return s.plain(e)
+}
+
+// sysfs takes the spec's name for a PMU, a family of PMUs, or an alias of any.
+func (r *resolver) sysfs(s *spec) ([]match, error) {
+	want := strings.ToLower(s.name)
+	if s.hasTerms {
+		for _, matches := range []func(string) bool{
+			func(pmu string) bool { return strings.EqualFold(pmu, want) },
+			func(pmu string) bool { return inFamily(strings.ToLower(pmu), want) },
+		} {
+			if pmus, err := r.find(matches); err != nil || len(pmus) > 0 {
+				found, onErr := s.on(pmus, false)
+				return found, cmp.Or(err, onErr)
+			}
+		}
+	}
+
+	all, err := r.find(func(string) bool { return true })
+	if err != nil {
+		return nil, err
+	}
+	owners := slices.DeleteFunc(slices.Clone(all), func(p *PMU) bool {
+		_, ok := lookup(p.Aliases, s.name)
+		return !ok
+	})
+	if len(owners) == 0 {
+		return nil, unknownName(s, all)
+	}
+	return s.on(owners, true)
+}
+
+// inFamily reports whether a name or glob means a PMU, perhaps without its
+// number or the prefix "uncore_".
+func inFamily(pmu, want string) bool {
+	for _, name := range []string{pmu, strings.TrimPrefix(pmu, "uncore_")} {
+		if ok, _ := path.Match(glob(want), name); ok || family(name) == want {
+			return true
+		}
+	}
+	return false
+}
+
+func unknownName(s *spec, pmus []*PMU) error {
+	switch s.name {
+	case "duration_time", "user_time", "system_time":
+		return errors.New("the perf command computes this one itself; task-clock counts CPU time")
+	}
+	kind := "event"
+	var known []string
+	for _, b := range builtins {
+		known = append(known, b.event.Name, b.synonym)
+	}
+	for e := range cacheEvents() {
+		known = append(known, e.Name)
+	}
+	for _, p := range pmus {
+		known = slices.AppendSeq(known, maps.Keys(p.Aliases))
+		if s.hasTerms {
+			kind, known = "PMU or event", append(known, p.Name, family(p.Name))
+		}
+	}
+	return unknown(kind, s.name, known)
+}
+
+func (r *resolver) tracepoints(s *spec) ([]match, error) {
+	tracefs, err := r.tracefs()
+	if err != nil {
+		return nil, err
+	}
+	names := []string{s.name + ":" + s.sub}
+	suffix := strings.TrimPrefix(s.text, names[0])
+	if isGlob(names[0]) {
+		if names, err = matchTracepoints(tracefs, s.name, s.sub); err != nil {
+			return nil, err
+		} else if len(names) == 0 {
+			return nil, unknown("tracepoint", s.name+":"+s.sub, nil)
+		}
+	}
+	var matches []match
+	for _, full := range names {
+		system, name, _ := strings.Cut(full, ":")
+		e, err := readTracepoint(tracefs, system, name)
+		if err != nil {
+			return nil, err
+		}
+		one := *s
+		one.text = full + suffix
+		m, err := one.plain(e)
+		if err != nil {
+			return nil, err
+		}
+		matches = append(matches, m...)
+	}
+	return matches, nil
+}
+
+// breakpoint returns the event of a "mem:" spec. As in perf, it watches reads
+// and writes of four bytes unless told otherwise.
+func (s *spec) breakpoint() (Event, error) {
+	addr, ok := parseNumber(s.sub)
+	if !ok {
+		return Event{}, fmt.Errorf("%q is no address", s.sub)
+	}
+	var access Access
+	for _, letter := range cmp.Or(s.access, ReadWrite.String()) {
+		i := strings.IndexRune(accessLetters, letter)
+		if i < 0 || access&(1<<i) != 0 {
+			return Event{}, fmt.Errorf("access %q is not made of r, w and x, each at most once", s.access)
+		}
+		access |= 1 << i
+	}
+	if access == execute && s.size == "" {
+		return Breakpoint(addr), nil
+	}
+	size, _ := parseNumber(cmp.Or(s.size, "4"))
+	if size == 0 || size > math.MaxInt32 {
+		return Event{}, fmt.Errorf("%s is no size for a watchpoint", s.size)
+	}
+	return Watchpoint(addr, int(size), access), nil
+}

@@ -1,0 +1,156 @@
+package event
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"runtime"
+	"slices"
+	"strings"
+
+	"github.com/perfloom/perfloom/internal/host"
+	"github.com/perfloom/perfloom/uapi"
+)
+
+// A setting is a term that every event takes, whatever its PMU.
+type setting func(*Event, term) error
+
+var settings = map[string]setting{
+	"config":          numeric(64, func(a *uapi.Attr, n uint64) { a.Config = n }),
+	"config1":         numeric(64, func(a *uapi.Attr, n uint64) { a.Config1 = n }),
+	"config2":         numeric(64, func(a *uapi.Attr, n uint64) { a.Config2 = n }),
+	"config3":         numeric(64, func(a *uapi.Attr, n uint64) { a.Config3 = n }),
+	"config4":         numeric(64, func(a *uapi.Attr, n uint64) { a.Config4 = n }),
+	"period":          numeric(63, func(a *uapi.Attr, n uint64) { a.SamplePeriod = n; a.Flags.SetFreq(false) }),
+	"freq":            numeric(63, func(a *uapi.Attr, n uint64) { a.SetSampleFreq(n); a.Flags.SetFreq(true) }),
+	"time":            numeric(1, func(a *uapi.Attr, n uint64) { a.SampleType |= uapi.PERF_SAMPLE_TIME * uapi.SampleFormat(n) }),
+	"max-stack":       numeric(16, func(a *uapi.Attr, n uint64) { a.SampleMaxStack = uint16(n) }),
+	"stack-size":      numeric(16, func(a *uapi.Attr, n uint64) { a.SampleStackUser = uint32(n+7) &^ 7 }),
+	"aux-output":      numeric(1, func(a *uapi.Attr, n uint64) { a.Flags.SetAuxOutput(n == 1) }),
+	"aux-sample-size": numeric(32, func(a *uapi.Attr, n uint64) { a.AuxSampleSize = uint32(n); a.SampleType |= uapi.PERF_SAMPLE_AUX }),
+	"aux-action":      setAuxAction,
+	"branch_type":     setBranchType,
+	"call-graph":      setCallGraph,
+	"cpu":             setCPU,
+	"name":            setName,
+}
+
+// elsewhere lists perf's terms for what is no property of an event here, and what takes their place.
+var elsewhere = map[string]string{
+	"inherit":      "the target says whether to follow children",
+	"no-inherit":   "the target says whether to follow children",
+	"overwrite":    "the sampler's options say whether to overwrite",
+	"no-overwrite": "the sampler's options say whether to overwrite",
+	"percore":      "read the counts by CPU and add them up",
+}
+
+// set applies a term that is a setting. The others are candidates for a suggestion.
+func (e *Event) set(t term, others ...string) error {
+	name := strings.ToLower(t.name)
+	if set, ok := settings[name]; ok {
+		return set(e, t)
+	}
+	if why, ok := elsewhere[name]; ok {
+		return fmt.Errorf("term %s is not supported: %s", name, why)
+	}
+	return unknown("term", t.name, slices.AppendSeq(others, maps.Keys(settings)))
+}
+
+func numeric(width int, set func(*uapi.Attr, uint64)) setting {
+	return func(e *Event, t term) error {
+		n, err := t.within(width)
+		if err == nil {
+			set(&e.Attr, n)
+		}
+		return err
+	}
+}
+
+// within returns the term's value if it fits that many bits.
+func (t term) within(width int) (uint64, error) {
+	n, err := t.number()
+	if err == nil && n>>width != 0 {
+		err = fmt.Errorf("term %s: %s is too big; the most is %#x", t.name, cmp.Or(t.value, "1"), uint64(1)<<width-1)
+	}
+	return n, err
+}
+
+func setName(e *Event, t term) error {
+	if t.value == "" {
+		return fmt.Errorf("term %s needs a value", t.name)
+	}
+	e.Name = t.value
+	return nil
+}
+
+func setCPU(e *Event, t term) (err error) {
+	if t.value == "" {
+		return fmt.Errorf("term %s needs a CPU or a range", t.name)
+	}
+	e.CPUs, err = host.ParseCPUs(t.value)
+	return err
+}
+
+func setAuxAction(e *Event, t term) error {
+	switch t.value {
+	case "start-paused":
+		e.Attr.AuxAction.SetAuxStartPaused(true)
+	case "pause":
+		e.Attr.AuxAction.SetAuxPause(true)
+	case "resume":
+		e.Attr.AuxAction.SetAuxResume(true)
+	default:
+		return fmt.Errorf("term %s: %q is not start-paused, pause or resume", t.name, t.value)
+	}
+	return nil
+}
+
+// defaultStackSize is how much of the stack perf copies for unwinding by DWARF.
+const defaultStackSize = 8192
+
+func setCallGraph(e *Event, t term) error {
+	a := &e.Attr
+	switch t.value {
+	case "fp":
+	case "dwarf":
+		if a.SampleRegsUser = unwindRegisters(); a.SampleRegsUser == 0 {
+			return fmt.Errorf("term %s: the registers for dwarf on %s are not known; set them in the attr", t.name, runtime.GOARCH)
+		}
+		a.SampleType |= uapi.PERF_SAMPLE_REGS_USER | uapi.PERF_SAMPLE_STACK_USER
+		a.SampleStackUser = cmp.Or(a.SampleStackUser, defaultStackSize)
+		a.Flags.SetExcludeCallchainUser(true)
+	case "lbr":
+		a.SampleType |= uapi.PERF_SAMPLE_BRANCH_STACK
+		a.BranchSampleType |= uapi.PERF_SAMPLE_BRANCH_USER | uapi.PERF_SAMPLE_BRANCH_CALL_STACK |
+			uapi.PERF_SAMPLE_BRANCH_NO_CYCLES | uapi.PERF_SAMPLE_BRANCH_NO_FLAGS
+	default:
+		return fmt.Errorf("term %s: %q is not fp, dwarf or lbr", t.name, t.value)
+	}
+	a.SampleType |= uapi.PERF_SAMPLE_CALLCHAIN
+	return nil
+}
+
+// branchSynonyms are perf's words for branch types, where they are not the header's.
+var branchSynonyms = map[string]string{
+	"u": "user", "k": "kernel", "any_ret": "any_return", "ind_jmp": "ind_jump",
+	"stack": "call_stack", "save_type": "type_save", "priv": "priv_save", "counter": "counters",
+}
+
+func setBranchType(e *Event, t term) error {
+	types := make(map[string]uapi.BranchSampleType)
+	for _, typ := range uapi.Values[uapi.BranchSampleType]() {
+		types[strings.ToLower(strings.TrimPrefix(typ.String(), "PERF_SAMPLE_BRANCH_"))] = typ
+	}
+	for word := range strings.SplitSeq(strings.ToLower(t.value), ",") {
+		typ, ok := types[cmp.Or(branchSynonyms[word], word)]
+		if !ok {
+			return unknown("branch type", word, slices.Collect(maps.Keys(types)))
+		}
+		e.Attr.BranchSampleType |= typ
+	}
+	if e.Attr.BranchSampleType&^uapi.PERF_SAMPLE_BRANCH_PLM_ALL == 0 {
+		e.Attr.BranchSampleType |= uapi.PERF_SAMPLE_BRANCH_ANY
+	}
+	e.Attr.SampleType |= uapi.PERF_SAMPLE_BRANCH_STACK
+	return nil
+}

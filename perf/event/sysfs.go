@@ -1,0 +1,155 @@
+package event
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"math"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/perfloom/perfloom/internal/host"
+	"github.com/perfloom/perfloom/uapi"
+)
+
+// pmuDir is the folder of sysfs that holds one folder for each PMU.
+const pmuDir = "bus/event_source/devices"
+
+// PMUs returns the names of the PMUs, with numbered ones in numeric order.
+func (c Catalog) PMUs() ([]string, error) {
+	entries, err := fs.ReadDir(c.sysfs(), pmuDir)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("list the PMUs: %w", err)
+	}
+	names := make([]string, len(entries))
+	for i, e := range entries {
+		names[i] = e.Name()
+	}
+	slices.SortStableFunc(names, func(a, b string) int {
+		return cmp.Or(strings.Compare(family(a), family(b)), len(a)-len(b))
+	})
+	return names, nil
+}
+
+// family returns a PMU's name without the number that tells it from its like.
+// That is decimal, as in uncore_imc_3, or a long hexadecimal address.
+func family(pmu string) string {
+	stem := strings.TrimRight(pmu, "0123456789abcdef")
+	if number := pmu[len(stem):]; strings.HasSuffix(stem, "_") && len(number) > 2 && strings.ContainsAny(number, "0123456789") {
+		return stem[:len(stem)-1]
+	}
+	if stem = strings.TrimRight(pmu, "0123456789"); stem != pmu {
+		return strings.TrimSuffix(stem, "_")
+	}
+	return pmu
+}
+
+// PMU reads the description of one PMU. If there is none, the error is an [*UnknownError].
+func (c Catalog) PMU(name string) (*PMU, error) {
+	names, err := c.PMUs()
+	if err != nil {
+		return nil, err
+	}
+	if !slices.Contains(names, name) {
+		return nil, unknown("PMU", name, names)
+	}
+	return c.readPMU(name)
+}
+
+func (c Catalog) readPMU(name string) (*PMU, error) {
+	p := &PMU{Name: name}
+	dir, err := fs.Sub(c.sysfs(), path.Join(pmuDir, name))
+	for _, read := range []func(fs.FS) error{p.readIdentity, p.readTerms, p.readAliases} {
+		if err == nil {
+			err = read(dir)
+		}
+	}
+	if err != nil {
+		return nil, fmt.Errorf("PMU %s: %w", name, err)
+	}
+	return p, nil
+}
+
+func (p *PMU) readIdentity(dir fs.FS) error {
+	text, err := readFile(dir, "type")
+	if err != nil {
+		return err
+	}
+	typ, err := strconv.ParseUint(text, 10, 32)
+	if err != nil {
+		return fmt.Errorf("type: %w", err)
+	}
+	p.Type = uapi.Type(typ)
+
+	// A PMU for one kind of core lists those cores. An uncore PMU lists who reads it.
+	list, err := readFile(dir, "cpus")
+	if err != nil {
+		list, err = readFile(dir, "cpumask")
+		p.Uncore = err == nil
+	}
+	if err == nil {
+		if p.CPUs, err = host.ParseCPUs(list); err != nil {
+			return err
+		}
+		if p.CPUs == nil {
+			p.CPUs = []int{} // all of them are offline, which is not "everywhere"
+		}
+	}
+	if text, err := readFile(dir, "nr_addr_filters"); err == nil {
+		if p.AddressFilters, err = strconv.Atoi(text); err != nil {
+			return fmt.Errorf("nr_addr_filters: %w", err)
+		}
+	}
+	p.Caps, err = readFiles(dir, "caps")
+	return err
+}
+
+func (p *PMU) readTerms(dir fs.FS) error {
+	files, err := readFiles(dir, "format")
+	p.Terms = make(map[string]Term, len(files))
+	for name, text := range files {
+		t, ok := parseTerm(text)
+		if !ok {
+			return fmt.Errorf("format/%s: %.80q is not like \"config1:0-7,32\"", name, text)
+		}
+		p.Terms[name] = t
+	}
+	return err
+}
+
+func parseTerm(text string) (t Term, ok bool) {
+	word, list, _ := strings.Cut(text, ":")
+	number, ok := strings.CutPrefix(word, "config")
+	n, err := strconv.ParseUint(cmp.Or(number, "0"), 10, 8)
+	bits, listErr := host.ParseCPUs(list) // bits are listed as CPUs are
+	if !ok || err != nil || listErr != nil || len(bits) == 0 || slices.Max(bits) >= 64 {
+		return Term{}, false
+	}
+	t.Config = int(n)
+	for _, bit := range bits {
+		t.Mask |= 1 << bit
+	}
+	return t, true
+}
+
+func (p *PMU) readAliases(dir fs.FS) error {
+	files, err := readFiles(dir, "events")
+	p.Aliases = make(map[string]Alias, len(files))
+	for name, text := range files {
+		switch path.Ext(name) {
+		case ".scale", ".unit", ".per-pkg", ".snapshot":
+			continue
+		}
+		a := Alias{Terms: text, Unit: files[name+".unit"]}
+		if scale, ok := files[name+".scale"]; ok {
+			if a.Scale, _ = strconv.ParseFloat(scale, 64); a.Scale == 0 || math.IsNaN(a.Scale) || math.IsInf(a.Scale, 0) {
+				return fmt.Errorf("events/%s.scale: %.80q is no factor", name, scale)
+			}
+		}
+		p.Aliases[name] = a
+	}
+	return err
+}
