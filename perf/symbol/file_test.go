@@ -86,7 +86,7 @@ func TestDebugFiles(t *testing.T) {
 				places = append(places, filepath.Join(root, "usr/lib/debug", idPath(whole.BuildID())), filepath.Join(root, "more", idPath(whole.BuildID())))
 			}
 			impostor := split(t, build(t, "gcc -O1 -g -Wl,--build-id="+id+cSources))
-			opts := Options{Root: root, DebugDirs: []string{filepath.Join(root, "more")}}
+			opts := Options{Roots: Roots{Files: root}, DebugDirs: []string{filepath.Join(root, "more")}}
 			move(t, debug, debug+".away")
 			for _, place := range places {
 				move(t, debug+".away", place)

@@ -32,7 +32,7 @@ func (r *Resolver) bindJIT(pid int, now time.Time) (fileKey, error) {
 	name := func(pid int) string { return fmt.Sprintf("/tmp/perf-%d.map", pid) }
 	list, info, err := r.jail(pid).join(name(r.innermostPID(pid))).open()
 	if err != nil {
-		list, info, err = place{path: filepath.Join(r.opts.Root, name(pid))}.open()
+		list, info, err = place{path: filepath.Join(r.opts.Roots.Files, name(pid))}.open()
 	}
 	if err != nil {
 		return fileKey{}, fmt.Errorf("no JIT map: %w", err)

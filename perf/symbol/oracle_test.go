@@ -305,8 +305,8 @@ func agreeWithRuntime(t *testing.T, f *File, answers string) {
 			got = append(got, fmt.Sprintf("%s %s:%d", frame.Function, frame.File, frame.Line))
 		}
 		want := fields[1:]
-		if len(want) == 0 || strings.HasSuffix(want[0], ":0") {
-			continue // padding
+		if len(want) == 0 || strings.HasSuffix(want[0], ":0") || strings.Contains(line, "\t ") {
+			continue // padding, or the first function, whose name the runtime takes for none
 		}
 		// It also hides what it counts as wrappers.
 		got = slices.DeleteFunc(got, func(frame string) bool {

@@ -105,9 +105,9 @@ type debugSearch struct {
 	dir   string  // the binary's
 }
 
-// debugPlaces returns the search for a binary at a path. first, if set, is a root to try before o.Root.
+// debugPlaces returns the search for a binary at a path. first, if set, is a root to try before o.Roots.Files.
 func (o Options) debugPlaces(first place, path string) debugSearch {
-	s := debugSearch{dir: filepath.Dir(path), roots: []place{{path: o.Root + "/"}}}
+	s := debugSearch{dir: filepath.Dir(path), roots: []place{{path: o.Roots.Files + "/"}}}
 	if first != (place{}) && first != s.roots[0] {
 		s.roots = slices.Insert(s.roots, 0, first)
 	}

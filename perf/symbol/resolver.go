@@ -241,7 +241,7 @@ func (r *Resolver) openMapped(m Mapping) (*binaryFile, error) {
 	} else if m.PID > 0 {
 		places = append(places, r.jail(m.PID).join(path))
 	}
-	own := place{path: filepath.Join(r.opts.Root, path)}
+	own := place{path: filepath.Join(r.opts.Roots.Files, path)}
 	places = append(append(places, own), r.debugPlaces(m).byID(m.BuildID, binarySuffixes...)...)
 	if b := firstBinary(places, func(b *binaryFile) bool { return m.check(b) == nil }); b != nil {
 		return b, nil

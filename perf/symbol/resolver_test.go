@@ -174,7 +174,7 @@ func TestMovedRoot(t *testing.T) {
 	p.stop()
 	move(t, binary, filepath.Join(root, binary))
 	wantError(t, NewResolver(Options{}), m, p.trunk, os.ErrNotExist)
-	wantFunction(t, NewResolver(Options{Root: root}), m, p.trunk, "trunk")
+	wantFunction(t, NewResolver(Options{Roots: Roots{Files: root}}), m, p.trunk, "trunk")
 }
 
 func TestContainer(t *testing.T) {
@@ -193,12 +193,12 @@ func TestContainer(t *testing.T) {
 	cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWPID, Unshareflags: syscall.CLONE_NEWNS}
 	p := start(t, cmd)
 
-	r, m := NewResolver(Options{Proc: proc}), p.text(t)
+	r, m := NewResolver(Options{Roots: Roots{Proc: proc}}), p.text(t)
 	wantFunction(t, r, m, p.trunk, "trunk")
 	m.Inode = 0 // which leaves only the way through the process's root
 	wantFunction(t, r, m, p.trunk, "trunk")
 	wantFunction(t, r, Mapping{PID: p.pid, Path: "//anon"}, 0x1008, "jitted")
-	wantError(t, NewResolver(Options{Proc: t.TempDir()}), m, p.trunk, os.ErrNotExist)
+	wantError(t, NewResolver(Options{Roots: Roots{Proc: t.TempDir()}}), m, p.trunk, os.ErrNotExist)
 }
 
 func TestVDSO(t *testing.T) {
@@ -254,7 +254,7 @@ func TestRecordedKernel(t *testing.T) {
 		"proc/kallsyms": "ffffffff81000000 T _text\nffffffff81000100 t helper\nffffffff81000200 T _etext\n" +
 			"ffffffffc0000040 t nat_in\t[nf_nat]\n",
 	})
-	opts := Options{Proc: root + "/proc", Sys: root + "/sys", DebugDirs: []string{root}}
+	opts := Options{Roots: Roots{Proc: root + "/proc", Sys: root + "/sys"}, DebugDirs: []string{root}}
 	r := NewResolver(opts)
 	advance := clock(r)
 	live := Mapping{PID: -1, Path: "[kernel.kallsyms]"}
@@ -287,7 +287,7 @@ func TestRecordedKernel(t *testing.T) {
 
 func TestJITMap(t *testing.T) {
 	root := t.TempDir()
-	r, m := NewResolver(Options{Root: root, Proc: root}), Mapping{PID: 77, Path: "//anon"}
+	r, m := NewResolver(Options{Roots: Roots{Files: root, Proc: root}}), Mapping{PID: 77, Path: "//anon"}
 	wantError(t, r, m, 0x1000, os.ErrNotExist)
 	text := "1000 100 JS:*old /a b.js:1\r\njunk\n0x1040 0x20 Lnew;::run\n2000 10 " + strings.Repeat("x", 2*maxName) + "\n3000 10 unfini"
 	writeFiles(t, root, map[string]string{"tmp/perf-77.map": text})

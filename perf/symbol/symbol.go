@@ -39,14 +39,19 @@ type Frame struct {
 	StartLine int // where the function is declared
 }
 
+// Roots says where the observed system is. The zero value means this one.
+type Roots struct {
+	// Proc and Sys are where procfs and sysfs are, by default /proc and /sys.
+	Proc, Sys string
+	// Files is put before the paths of mappings and before /usr/lib/debug. It
+	// is the host's root as a container sees it, or a copy of another machine's files.
+	Files string
+}
+
 // Options says where to look for symbols and how much to read. The zero value
 // suits a program that runs on the machine it observes.
 type Options struct {
-	// Proc and Sys are where procfs and sysfs are, by default /proc and /sys.
-	Proc, Sys string
-	// Root is put before the paths of mappings and before /usr/lib/debug. It
-	// is the host's root as a container sees it, or a copy of another machine's files.
-	Root string
+	Roots Roots
 	// DebugDirs are searched by build id before /usr/lib/debug. Each holds a
 	// .build-id tree, as that folder and perf's ~/.debug do.
 	DebugDirs []string
@@ -61,7 +66,7 @@ type Options struct {
 	Warn func(error)
 }
 
-func (o Options) roots() host.Roots { return host.Roots{Proc: o.Proc, Sys: o.Sys} }
+func (o Options) roots() host.Roots { return host.Roots{Proc: o.Roots.Proc, Sys: o.Roots.Sys} }
 
 func (o Options) maxBytes() budget { return budget(cmp.Or(max(o.MaxBytes, 0), 512<<20)) }
 
