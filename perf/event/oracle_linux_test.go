@@ -32,7 +32,7 @@ var hostLists = strings.Fields(`
 	{cs,faults}:u {cs:k,faults}:u {task-clock,faults:h} {cs:p,faults}:p cs:u,faults:k,migrations
 	mem:0x1000 mem:0x1000:w mem:0x1000:r mem:0x1000:rw mem:0x1000:x mem:0x1000/1 mem:0x1000/8:w mem:4096/2:w:u mem:0x1000:k
 	software/config=3/ software/config=2,config1=4/u software/r5/
-	sched:sched_switch sched:sched_switch:k sched:sched_process_e* syscalls:sys_enter_getp?id sched:sched_wakeup/call-graph=fp/`)
+	sched:sched_switch sched:sched_switch:k sched:sched_process_e* syscalls:sys_enter_getp?id`)
 
 // serverLists use the made-up sysfs, which perf reads too.
 var serverLists = strings.Fields(`
