@@ -1,0 +1,213 @@
+//go:build !guest
+
+package flow
+
+import (
+	"encoding/binary"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"hash"
+	"hash/fnv"
+	"maps"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/perfloom/perfloom/internal/testenv"
+)
+
+// A sample is a trace of the corpus, with its code and what libipt made of it.
+type sample struct {
+	dir   string
+	trace []byte
+	img   *Image
+
+	Flow       totals
+	FirstError struct {
+		Offset int64
+		IP     string
+	} `json:"first_flow_error"`
+}
+
+type totals struct {
+	Instructions  int
+	InsnHash      string `json:"insn_fnv1a64"`
+	EdgesTotal    uint64 `json:"edges_total"`
+	EdgesDistinct int    `json:"edges_distinct"`
+	EdgesHash     string `json:"edges_fnv1a64"`
+	Events        map[string]int
+}
+
+var completeSamples = []string{"unzip", "foo", "qemu", "icelake"}
+
+func readFile(t testing.TB, elem ...string) []byte {
+	t.Helper()
+	b, err := os.ReadFile(filepath.Join(elem...))
+	if err != nil {
+		t.Fatal(err)
+	}
+	return b
+}
+
+func loadSample(t testing.TB, name string) *sample {
+	t.Helper()
+	s := &sample{dir: testenv.Corpus(t, "pt", name), img: new(Image)}
+	s.trace = readFile(t, s.dir, "trace.pt")
+	err := errors.Join(json.Unmarshal(readFile(t, s.dir, "expected.json"), s), s.img.AddPages(Space{}, filepath.Join(s.dir, "pages")))
+	if err != nil {
+		t.Fatal(err)
+	}
+	return s
+}
+
+func (s *sample) edges(t testing.TB) map[Edge]uint64 {
+	edges := make(map[Edge]uint64)
+	for line := range strings.Lines(string(readFile(t, s.dir, "edges.txt"))) {
+		var e Edge
+		var n uint64
+		if _, err := fmt.Sscan(line, &e.From, &e.To, &n); err != nil {
+			t.Fatal(err)
+		}
+		edges[e] = n
+	}
+	return edges
+}
+
+type addrHash struct {
+	hash.Hash64
+	buf [8]byte
+}
+
+func (h *addrHash) add(addr uint64) {
+	binary.LittleEndian.PutUint64(h.buf[:], addr)
+	h.Write(h.buf[:])
+}
+
+func (h *addrHash) String() string { return fmt.Sprintf("%016x", h.Sum64()) }
+
+func TestCorpusFlow(t *testing.T) {
+	eventNames := map[EventKind]string{
+		Enable: "enabled", Disable: "disabled", AsyncDisable: "async_disabled", AsyncBranch: "async_branch", Overflow: "overflow",
+	}
+	for _, name := range completeSamples {
+		t.Run(name, func(t *testing.T) {
+			s := loadSample(t, name)
+			got := totals{Events: map[string]int{"async_branch": 0, "overflow": 0, "disabled": 0}}
+			insts, edgeHash := &addrHash{Hash64: fnv.New64a()}, &addrHash{Hash64: fnv.New64a()}
+			edges := make(map[Edge]uint64)
+			d := NewDecoder(s.trace, s.img, Options{})
+			for d.Next() {
+				if e := d.Event(); e != nil {
+					if name, ok := eventNames[e.Kind]; ok {
+						got.Events[name]++
+					}
+					continue
+				}
+				if e, ok := d.Block().Edge(); ok {
+					edges[e]++
+					edgeHash.add(e.From)
+					edgeHash.add(e.To)
+				}
+				for _, inst := range d.Block().Instructions {
+					got.Instructions++
+					insts.add(inst.Addr)
+				}
+			}
+			got.InsnHash, got.EdgesHash = insts.String(), edgeHash.String()
+			got.EdgesTotal, got.EdgesDistinct = d.Result().Edges, len(edges)
+			if diff := cmp.Diff(s.Flow, got); diff != "" {
+				t.Errorf("-libipt +ours:\n%s", diff)
+			}
+			if !maps.Equal(edges, s.edges(t)) {
+				t.Error("the edges differ from edges.txt")
+			}
+			if res := d.Result(); res.Gaps != 0 {
+				t.Errorf("%d gaps: %v", res.Gaps, res.First)
+			}
+		})
+	}
+}
+
+func TestCorpusCoverage(t *testing.T) {
+	for _, name := range completeSamples {
+		t.Run(name, func(t *testing.T) {
+			s := loadSample(t, name)
+			want := s.edges(t)
+			for _, opts := range []Options{{}, {CacheBytes: 200 << 10}, {Workers: 2}} {
+				c := NewCoverage(s.img, opts)
+				for round := range 3 {
+					got := make(map[Edge]uint64)
+					res := c.Count(s.trace, got)
+					if !maps.Equal(got, want) || res.Edges != s.Flow.EdgesTotal || res.Gaps != 0 || res.Overflows != s.Flow.Events["overflow"] {
+						t.Errorf("%+v, round %d: %d distinct edges and %+v; want those of edges.txt", opts, round, len(got), res)
+					}
+				}
+			}
+		})
+	}
+}
+
+func TestMissingPages(t *testing.T) {
+	s := loadSample(t, "missing-pages")
+	var gaps []Event
+	resumed := 0
+	for d := NewDecoder(s.trace, s.img, Options{}); d.Next(); {
+		if e := d.Event(); e == nil && len(gaps) > 0 {
+			resumed++
+		} else if e != nil && e.Kind == Gap {
+			gaps = append(gaps, *e)
+		}
+	}
+	if len(gaps) < 2 || resumed == 0 {
+		t.Fatalf("%d gaps, and %d blocks after the first", len(gaps), resumed)
+	}
+	ip, _ := strconv.ParseUint(s.FirstError.IP, 0, 64)
+	if first := gaps[0]; first.IP != ip || first.Offset != s.FirstError.Offset || !errors.Is(first.Err, ErrNoCode) {
+		t.Errorf("first gap at offset %d: %v; libipt has %+v", first.Offset, first, s.FirstError)
+	}
+}
+
+func benchmarkSamples(b *testing.B, f func(*testing.B, *sample)) {
+	for _, name := range completeSamples[:3] {
+		b.Run(name, func(b *testing.B) {
+			s := loadSample(b, name)
+			b.SetBytes(int64(len(s.trace)))
+			b.ReportAllocs()
+			f(b, s)
+		})
+	}
+}
+
+func BenchmarkCoverage(b *testing.B) {
+	benchmarkSamples(b, func(b *testing.B, s *sample) {
+		c, bitmap := NewCoverage(s.img, Options{}), make([]byte, 1<<16)
+		for b.Loop() {
+			_, _ = c.Decode(s.trace, bitmap)
+		}
+	})
+}
+
+func BenchmarkFirstCoverage(b *testing.B) {
+	benchmarkSamples(b, func(b *testing.B, s *sample) {
+		bitmap := make([]byte, 1<<16)
+		for b.Loop() {
+			_, _ = NewCoverage(s.img, Options{}).Decode(s.trace, bitmap)
+		}
+	})
+}
+
+func BenchmarkInstructions(b *testing.B) {
+	benchmarkSamples(b, func(b *testing.B, s *sample) {
+		d := NewDecoder(nil, s.img, Options{})
+		for b.Loop() {
+			d.Reset(s.trace)
+			for range d.Instructions() {
+			}
+		}
+	})
+}

@@ -1,0 +1,306 @@
+package flow
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"iter"
+	"maps"
+	"math"
+	"slices"
+)
+
+// PageSize is the unit in which code is read from a section's Data, asked of
+// a fallback, and stored in a kAFL page cache.
+const PageSize = 4096
+
+// A Space names an address space, as the PIP and VMCS packets do. A zero field
+// matches any value, so the zero Space matches every address space.
+type Space struct {
+	CR3, VMCS uint64
+}
+
+// within reports whether pattern matches every address space that s matches.
+func (s Space) within(pattern Space) bool {
+	return (pattern.CR3 == 0 || pattern.CR3 == s.CR3) && (pattern.VMCS == 0 || pattern.VMCS == s.VMCS)
+}
+
+// meets reports whether some address space matches both s and t.
+func (s Space) meets(t Space) bool {
+	return Space{cmp.Or(s.CR3, t.CR3), cmp.Or(s.VMCS, t.VMCS)}.within(t)
+}
+
+// A Section is a range of code.
+type Section struct {
+	Addr, Size uint64
+	Space      Space
+
+	// Data holds the byte for Addr at Offset. It is read when the code is first
+	// needed, at most a page at a time, and from several goroutines if there are
+	// several workers. What it cannot supply is missing code.
+	Data   io.ReaderAt
+	Offset uint64
+
+	// Name is the file that the code came from, if any. See [Options.FileIndex].
+	Name string
+}
+
+// An Image is the code that a trace ran. The zero value is empty.
+//
+// Any number of decoders may read an Image at once. Change it only between
+// decodes; each decoder then drops what the change has made stale.
+type Image struct {
+	layers   map[Space]layer
+	fallback func(Space, uint64, []byte) error
+	version  version
+}
+
+// A version counts the changes to an Image.
+type version struct {
+	added    uint64 // sections added
+	replaced uint64 // changes to code that could be read before
+}
+
+// A source is a section, and its place in the order of additions.
+type source struct {
+	Section
+	serial uint64
+}
+
+// An extent is the part of a source that is still visible.
+type extent struct {
+	first, last uint64
+	*source
+}
+
+// A layer holds the extents of one Space, sorted and disjoint.
+type layer []extent
+
+// search returns the index of the first extent that ends at or after addr.
+func (l layer) search(addr uint64) int {
+	i, _ := slices.BinarySearchFunc(l, addr, func(e extent, addr uint64) int { return cmp.Compare(e.last, addr) })
+	return i
+}
+
+func (l layer) overlaps(first, last uint64) bool {
+	i := l.search(first)
+	return i < len(l) && l[i].first <= last
+}
+
+// replace clears the addresses from first to last and puts with in their place.
+func (l layer) replace(first, last uint64, with ...extent) layer {
+	i := l.search(first)
+	j := i
+	for j < len(l) && l[j].first <= last {
+		j++
+	}
+	if i < j && l[i].first < first {
+		with = slices.Insert(with, 0, extent{l[i].first, first - 1, l[i].source})
+	}
+	if i < j && l[j-1].last > last {
+		with = append(with, extent{last + 1, l[j-1].last, l[j-1].source})
+	}
+	return slices.Replace(l, i, j, with...)
+}
+
+// lastAddr returns the last of size addresses, or the last that there is.
+func lastAddr(addr, size uint64) uint64 {
+	return addr + min(size-1, math.MaxUint64-addr)
+}
+
+// memory is code that can be used in place.
+type memory []byte
+
+func (m memory) ReadAt(p []byte, off int64) (int, error) {
+	n := copy(p, m[min(uint64(off), uint64(len(m))):])
+	if n < len(p) {
+		return n, io.EOF
+	}
+	return n, nil
+}
+
+// Add puts code at addr in every address space. It borrows code: after
+// changing the bytes, call [Image.Invalidate].
+func (img *Image) Add(addr uint64, code []byte) {
+	img.AddSection(Section{Addr: addr, Size: uint64(len(code)), Data: memory(code)})
+}
+
+// AddSection adds s, which covers whatever was at its addresses.
+func (img *Image) AddSection(s Section) {
+	if s.Size == 0 {
+		return
+	}
+	if s.Data == nil {
+		s.Data = memory(nil)
+	}
+	if img.layers == nil {
+		img.layers = make(map[Space]layer)
+	}
+	last := lastAddr(s.Addr, s.Size)
+	if _, known := img.layers[s.Space]; !known || img.fallback != nil || img.overlaps(s.Space, s.Addr, last) {
+		img.Invalidate()
+	}
+	img.version.added++
+	img.layers[s.Space] = img.layers[s.Space].replace(s.Addr, last, extent{s.Addr, last, &source{s, img.version.added}})
+}
+
+func (img *Image) overlaps(space Space, first, last uint64) bool {
+	for s, l := range img.layers {
+		if s.meets(space) && l.overlaps(first, last) {
+			return true
+		}
+	}
+	return false
+}
+
+// Remove takes a range of addresses out of the sections that were added for
+// space. The zero Space takes it out of all sections.
+func (img *Image) Remove(space Space, addr, size uint64) {
+	if size == 0 {
+		return
+	}
+	last := lastAddr(addr, size)
+	for s, l := range img.layers {
+		if s.within(space) && l.overlaps(addr, last) {
+			img.layers[s] = l.replace(addr, last)
+			img.Invalidate()
+		}
+	}
+}
+
+// SetFallback has f supply the code that no section holds. It must fill page
+// with the [PageSize] bytes at addr, or fail. Pages are remembered until
+// [Image.Invalidate], failures only until the next decode. Several workers call
+// f concurrently.
+func (img *Image) SetFallback(f func(space Space, addr uint64, page []byte) error) {
+	img.fallback = f
+	img.Invalidate()
+}
+
+// Invalidate says that code has changed in place, as it does under a JIT.
+// Decoders forget all that they know of the image before their next decode.
+func (img *Image) Invalidate() {
+	img.version.replaced++
+}
+
+// Clone returns an image with the same code, which can change on its own.
+func (img *Image) Clone() *Image {
+	clone := *img
+	clone.layers = maps.Clone(img.layers)
+	for s, l := range clone.layers {
+		clone.layers[s] = slices.Clone(l)
+	}
+	return &clone
+}
+
+// Lookup returns the section that holds addr in space, as it was added.
+func (img *Image) Lookup(space Space, addr uint64) (Section, bool) {
+	if e := img.find(space, addr); e.source != nil {
+		return e.Section, true
+	}
+	return Section{}, false
+}
+
+// Sections yields what is left of each section after later additions to its
+// Space and removals, oldest first.
+func (img *Image) Sections() iter.Seq[Section] {
+	return func(yield func(Section) bool) {
+		all := slices.Concat(slices.Collect(maps.Values(img.layers))...)
+		slices.SortStableFunc(all, func(a, b extent) int { return cmp.Compare(a.serial, b.serial) })
+		for _, e := range all {
+			s := e.Section
+			s.Addr, s.Size, s.Offset = e.first, e.last-e.first+1, s.Offset+e.first-s.Addr
+			if !yield(s) {
+				return
+			}
+		}
+	}
+}
+
+// find returns an extent that starts at addr, stays within its page, and has
+// one source throughout. The source is nil if no section holds addr.
+func (img *Image) find(space Space, addr uint64) extent {
+	found := extent{first: addr, last: addr | (PageSize - 1)}
+	for s, l := range img.layers {
+		i := l.search(addr)
+		if i == len(l) || !s.meets(space) {
+			continue
+		}
+		e := l[i]
+		if e.first > addr {
+			found.last = min(found.last, e.first-1)
+			continue
+		}
+		found.last = min(found.last, e.last)
+		if found.source == nil || e.serial > found.serial {
+			found.source = e.source
+		}
+	}
+	return found
+}
+
+// tellsSpacesApart reports whether the code at an address can depend on the
+// address space.
+func (img *Image) tellsSpacesApart() bool {
+	_, shared := img.layers[Space{}]
+	return img.fallback != nil || len(img.layers) > 1 || len(img.layers) == 1 && !shared
+}
+
+// Read copies the code at addr into buf. If it returns less than len(buf), the
+// error says why, and matches [ErrNoCode].
+func (img *Image) Read(space Space, addr uint64, buf []byte) (int, error) {
+	n := 0
+	for n < len(buf) {
+		e := img.find(space, addr+uint64(n))
+		e.last = e.first + min(e.last-e.first, uint64(len(buf)-n-1))
+		code, err := img.load(space, e)
+		n += copy(buf[n:], code)
+		if err != nil {
+			return n, err
+		}
+	}
+	return n, nil
+}
+
+// load returns the code of e, which lies within one page, or as much as there
+// is of it and an error.
+func (img *Image) load(space Space, e extent) ([]byte, error) {
+	size := e.last - e.first + 1
+	switch {
+	case e.source != nil:
+		return e.read(e.Offset+e.first-e.Addr, size)
+	case img.fallback == nil:
+		return nil, ErrNoCode
+	}
+	page := make([]byte, PageSize)
+	if err := img.fallback(space, e.first&^(PageSize-1), page); err != nil {
+		return nil, noCode(err)
+	}
+	return page[e.first%PageSize:][:size], nil
+}
+
+func (s *source) read(offset, size uint64) ([]byte, error) {
+	if m, ok := s.Data.(memory); ok && offset <= uint64(len(m)) && size <= uint64(len(m))-offset {
+		return m[offset:][:size], nil
+	}
+	if offset > math.MaxInt64-size {
+		return nil, ErrNoCode
+	}
+	code := make([]byte, size)
+	if n, err := s.Data.ReadAt(code, int64(offset)); n < len(code) {
+		return code[:n], noCode(err)
+	}
+	return code, nil
+}
+
+// noCode returns an error that matches both ErrNoCode and its cause.
+func noCode(cause error) error {
+	switch {
+	case cause == nil || errors.Is(cause, io.EOF):
+		return ErrNoCode
+	case errors.Is(cause, ErrNoCode):
+		return cause
+	}
+	return fmt.Errorf("%w: %w", ErrNoCode, cause)
+}

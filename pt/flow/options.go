@@ -1,0 +1,64 @@
+package flow
+
+import "slices"
+
+// Options configure a [Decoder], a [Coverage] or [Parallel]. The zero value
+// suits any trace that starts with a PSB.
+type Options struct {
+	// Clock describes the recording CPU's clocks. Without it, time moves only at
+	// TSC packets.
+	Clock Clock
+
+	// Errata are those of the recording CPU; see [ErrataFor].
+	Errata Errata
+
+	// Filters are the address ranges that tracing was limited to. Only erratum
+	// [SKL014] needs them.
+	Filters []Range
+
+	// Space is the address space until the trace names one.
+	Space Space
+
+	// Continue has each trace carry on from the one before, until Restart. Later
+	// traces then need no PSB, a stream may be cut at any byte, and offsets count
+	// from the start of the first trace. Instructions after the last packet wait
+	// for the next trace.
+	Continue bool
+
+	// FileIndex bases the coverage index on files and offsets, so that it does not
+	// depend on where the code was loaded. See [Coverage.Index].
+	FileIndex bool
+
+	// CacheBytes bounds the memory that is spent on remembering code and results,
+	// by all workers together. The default is 64 MiB. It affects only speed.
+	CacheBytes int
+
+	// Workers is how many goroutines share a large trace. The default is one for
+	// a Coverage, and GOMAXPROCS for Parallel. A Decoder has none.
+	Workers int
+}
+
+const defaultCacheBytes = 64 << 20
+
+func (o *Options) cacheBytes() int {
+	if o.CacheBytes <= 0 {
+		return defaultCacheBytes
+	}
+	return o.CacheBytes
+}
+
+// share returns the options for one of n workers.
+func (o Options) share(n int) Options {
+	o.CacheBytes, o.Workers = max(o.cacheBytes()/n, 1), 1
+	return o
+}
+
+// A Range holds the addresses from Start up to, but not including, End.
+type Range struct {
+	Start, End uint64
+}
+
+// filtersOut reports whether there are filters and addr is outside them all.
+func (o *Options) filtersOut(addr uint64) bool {
+	return len(o.Filters) > 0 && !slices.ContainsFunc(o.Filters, func(r Range) bool { return r.Start <= addr && addr < r.End })
+}
