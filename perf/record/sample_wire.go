@@ -1,0 +1,215 @@
+package record
+
+import (
+	"encoding/binary"
+	"errors"
+	"math/bits"
+
+	"github.com/perfloom/perfloom/perf/internal/wire"
+	"github.com/perfloom/perfloom/uapi"
+)
+
+// decodeSample decodes raw into c.sample. A profiler's samples have the fixed
+// fields and a callchain and no more, and are decoded without the Coder.
+func (c *Codec) decodeSample(l *layout, raw []byte) error {
+	if len(raw) < l.headSize {
+		return wire.ErrShort
+	}
+	s := &c.sample
+	*s = Sample{}
+	s.Misc, s.Fields, s.Period = wire.Misc(raw), l.sample, l.period
+	s.decodeHead(l.sample, raw)
+	rest := raw[l.headSize:]
+	switch l.sample &^ headFields {
+	case 0:
+		if len(rest) == 0 {
+			return nil
+		}
+	case uapi.PERF_SAMPLE_CALLCHAIN:
+		if len(rest)%8 == 0 && len(rest) > 0 && binary.NativeEndian.Uint64(rest) == uint64(len(rest)/8-1) {
+			s.Callchain = wire.View[uint64](rest[8:])
+			return nil
+		}
+	}
+	err := c.decodeTail(l, rest)
+	if err != nil && l.branch&uapi.PERF_SAMPLE_BRANCH_HW_INDEX != 0 {
+		// A sample for which the PMU had no branch stack at all has a count of
+		// zero and no index, and only its length tells.
+		bare := *l
+		bare.branch = 0
+		if s.Branches = (Branches{}); c.decodeTail(&bare, rest) == nil && len(s.Branches.Entries) == 0 {
+			return nil
+		}
+	}
+	return err
+}
+
+// decodeHead decodes the one-word fields, which raw is long enough to hold.
+func (s *Sample) decodeHead(t uapi.SampleFormat, raw []byte) {
+	at := 0
+	word := func() uint64 {
+		at += 8
+		return binary.NativeEndian.Uint64(raw[at : at+8])
+	}
+	pair := func() (int, int) {
+		at += 8
+		b := raw[at : at+8]
+		return int(int32(binary.NativeEndian.Uint32(b))), int(int32(binary.NativeEndian.Uint32(b[4:])))
+	}
+	if t&uapi.PERF_SAMPLE_IDENTIFIER != 0 {
+		s.ID = word()
+	}
+	if t&uapi.PERF_SAMPLE_IP != 0 {
+		s.IP = word()
+	}
+	if t&uapi.PERF_SAMPLE_TID != 0 {
+		s.PID, s.TID = pair()
+	}
+	if t&uapi.PERF_SAMPLE_TIME != 0 {
+		s.Time = word()
+	}
+	if t&uapi.PERF_SAMPLE_ADDR != 0 {
+		s.Addr = word()
+	}
+	if t&uapi.PERF_SAMPLE_ID != 0 {
+		s.ID = word()
+	}
+	if t&uapi.PERF_SAMPLE_STREAM_ID != 0 {
+		s.StreamID = word()
+	}
+	if t&uapi.PERF_SAMPLE_CPU != 0 {
+		s.CPU, _ = pair()
+	}
+	if t&uapi.PERF_SAMPLE_PERIOD != 0 {
+		s.Period = word()
+	}
+}
+
+func (c *Codec) decodeTail(l *layout, b []byte) error {
+	s := &c.sample
+	s.Counts.Values = c.counts[:0]
+	c.coder.Read(b)
+	s.codeTail(&c.coder, l)
+	if c.counts = s.Counts.Values; len(c.counts) == 0 {
+		s.Counts.Values = nil
+	}
+	return c.coder.Err()
+}
+
+func (s *Sample) encode(c *wire.Coder, l *layout, id *SampleID) {
+	t := l.sample
+	if t&uapi.PERF_SAMPLE_IDENTIFIER != 0 {
+		c.U64(&id.ID)
+	}
+	if t&uapi.PERF_SAMPLE_IP != 0 {
+		c.U64(&s.IP)
+	}
+	if t&uapi.PERF_SAMPLE_TID != 0 {
+		c.Int32(&id.PID)
+		c.Int32(&id.TID)
+	}
+	if t&uapi.PERF_SAMPLE_TIME != 0 {
+		c.U64(&id.Time)
+	}
+	if t&uapi.PERF_SAMPLE_ADDR != 0 {
+		c.U64(&s.Addr)
+	}
+	codeIDs(c, t, id)
+	if t&uapi.PERF_SAMPLE_PERIOD != 0 {
+		c.U64(&s.Period)
+	}
+	s.codeTail(c, l)
+	c.Align()
+}
+
+// codeTail lists the fields after the period, in the order in which the kernel
+// writes them. The comment in perf_event.h differs: it omits the cgroup, and has
+// the AUX data before the page sizes.
+func (s *Sample) codeTail(c *wire.Coder, l *layout) {
+	t := l.sample
+	word := func(field uapi.SampleFormat, p *uint64) {
+		if t&field != 0 {
+			c.U64(p)
+		}
+	}
+	if t&uapi.PERF_SAMPLE_READ != 0 {
+		s.Counts.code(c, l.read)
+	}
+	if t&uapi.PERF_SAMPLE_CALLCHAIN != 0 {
+		wire.Slice(c, &s.Callchain, c.Len64(len(s.Callchain)))
+	}
+	if t&uapi.PERF_SAMPLE_RAW != 0 {
+		// The size counts the padding that aligns it and the data together.
+		c.Bytes(&s.Raw, c.Len32(align(4+len(s.Raw))-4))
+	}
+	if t&uapi.PERF_SAMPLE_BRANCH_STACK != 0 {
+		s.Branches.code(c, l.branch)
+	}
+	if t&uapi.PERF_SAMPLE_REGS_USER != 0 {
+		s.UserRegs.code(c, l.userRegs)
+	}
+	if t&uapi.PERF_SAMPLE_STACK_USER != 0 {
+		s.codeStack(c)
+	}
+	word(uapi.PERF_SAMPLE_WEIGHT_TYPE, (*uint64)(&s.Weight))
+	word(uapi.PERF_SAMPLE_DATA_SRC, (*uint64)(&s.DataSrc))
+	word(uapi.PERF_SAMPLE_TRANSACTION, (*uint64)(&s.Transaction))
+	if t&uapi.PERF_SAMPLE_REGS_INTR != 0 {
+		s.IntrRegs.code(c, l.intrRegs)
+	}
+	word(uapi.PERF_SAMPLE_PHYS_ADDR, &s.PhysAddr)
+	word(uapi.PERF_SAMPLE_CGROUP, &s.Cgroup)
+	word(uapi.PERF_SAMPLE_DATA_PAGE_SIZE, &s.DataPageSize)
+	word(uapi.PERF_SAMPLE_CODE_PAGE_SIZE, &s.CodePageSize)
+	if t&uapi.PERF_SAMPLE_AUX != 0 {
+		c.Bytes(&s.Aux, c.Len64(align(len(s.Aux))))
+	}
+	c.Rest(&s.Extra)
+}
+
+// align rounds n up to a whole number of words.
+func align(n int) int { return (n + 7) &^ 7 }
+
+func (b *Branches) code(c *wire.Coder, t uapi.BranchSampleType) {
+	n := c.Len64(len(b.Entries))
+	if t&uapi.PERF_SAMPLE_BRANCH_HW_INDEX != 0 {
+		c.U64(&b.HWIndex)
+	}
+	wire.Slice(c, &b.Entries, n)
+	if t&uapi.PERF_SAMPLE_BRANCH_COUNTERS != 0 {
+		wire.Slice(c, &b.Counters, n)
+	}
+}
+
+func (r *Regs) code(c *wire.Coder, mask uint64) {
+	c.U64((*uint64)(&r.ABI))
+	n := 0
+	if r.ABI != uapi.PERF_SAMPLE_REGS_ABI_NONE {
+		n = bits.OnesCount64(mask)
+	}
+	wire.Slice(c, &r.Values, uint64(n))
+	if !c.Writing() {
+		r.Mask = mask
+	}
+}
+
+func (s *Sample) codeStack(c *wire.Coder) {
+	room := c.Len64(align(max(min(s.UserStackSize, MaxSize), len(s.UserStack))))
+	c.Bytes(&s.UserStack, room)
+	used := uint64(0)
+	if room > 0 {
+		used = c.Len64(len(s.UserStack))
+	}
+	switch {
+	case c.Writing() || c.Err() != nil:
+	case used > room:
+		c.Fail(errors.New("it uses more of its user stack than there is"))
+	default:
+		s.UserStack, s.UserStackSize = s.UserStack[:used], int(room)
+	}
+}
+
+func (r *CallchainDeferred) code(c *wire.Coder, _ *layout) {
+	c.U64(&r.Cookie)
+	wire.Slice(c, &r.Callchain, c.Len64(len(r.Callchain)))
+}
