@@ -1,0 +1,271 @@
+//go:build linux && amd64
+
+package pttest
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"github.com/perfloom/perfloom/internal/x86"
+	"github.com/perfloom/perfloom/pt/flow"
+)
+
+// Options configures the simulated processor. The zero value gives the plainest
+// trace: a TIP for every return, short TNTs, no timing and no loss.
+type Options struct {
+	// ReturnCompression writes a return to its caller as one taken bit.
+	ReturnCompression bool
+	// DeferTIPs holds back the TIP of an indirect jump or call until the TNT
+	// packet in the making is full.
+	DeferTIPs bool
+	// LongTNT gathers up to 47 branches in a packet instead of 6.
+	LongTNT bool
+
+	// TSC, MTC and CYC turn on those timing packets. Time is simulated: it
+	// depends on the instructions alone, and [Trace.Clock] relates the packets.
+	TSC, MTC, CYC bool
+
+	// PSBPeriod is the number of bytes from one PSB+ to the next. Zero means 4096.
+	PSBPeriod int
+
+	// Filters limits tracing to these addresses. Empty means all. They are checked
+	// at branches and on return from the kernel, so code that runs over the end
+	// of a range is traced up to its next branch.
+	Filters []flow.Range
+
+	// InterruptPeriod adds an interrupt, like the scheduler's tick, after every
+	// so many traced instructions. Zero means only the run's faults and signals.
+	InterruptPeriod int
+
+	// OverflowPeriod makes the trace overflow at the first branch that writes
+	// trace after every so many traced instructions. Zero means never.
+	OverflowPeriod int
+	// OverflowLength is the number of instructions that an overflow loses.
+	// Zero means 100.
+	OverflowLength int
+
+	// After makes the trace continue an earlier one, as when one perf event is
+	// enabled again for each run: it starts without a PSB, and its first address
+	// is compressed against the last of that trace. See [flow.Options.Continue].
+	After *Trace
+}
+
+func (o Options) validate() error {
+	if n := min(o.PSBPeriod, o.InterruptPeriod, o.OverflowPeriod, o.OverflowLength); n < 0 {
+		return fmt.Errorf("a period or length is %d, want 0 or more", n)
+	}
+	for _, r := range o.Filters {
+		if r.Start >= r.End {
+			return fmt.Errorf("filter [%#x, %#x) is empty", r.Start, r.End)
+		}
+	}
+	return nil
+}
+
+// A Trace is a packet stream with the truth about it. The caller owns it.
+type Trace struct {
+	Data []byte
+
+	// Instructions are those that ran while tracing was on, in order. Before an
+	// overflow, they end with the last branch that the trace shows.
+	Instructions []flow.Instruction
+	// Times holds the TSC at which each instruction retired. It is nil without
+	// timing packets.
+	Times []uint64
+	// Edges are the edges among the instructions, in order.
+	Edges     []flow.Edge
+	Overflows int
+
+	// Clock is what a decoder needs to know to read the timing packets.
+	Clock flow.Clock
+
+	end carry
+}
+
+// Encode returns the trace that a processor would have written during the run.
+// The same options give the same bytes. It fails only for invalid options.
+func (r *Run) Encode(opts Options) (*Trace, error) {
+	if err := opts.validate(); err != nil {
+		return nil, fmt.Errorf("pttest: %w", err)
+	}
+	opts.PSBPeriod = cmp.Or(opts.PSBPeriod, 4096)
+	opts.OverflowLength = cmp.Or(opts.OverflowLength, 100)
+	p := processor{Options: opts, trace: &Trace{Clock: clock}}
+	p.out.start(&p.Options)
+	for i, s := range r.steps {
+		var next step
+		if s.op == opRun {
+			next = r.steps[i+1]
+		}
+		p.take(s, next)
+	}
+	if p.out.dropping {
+		p.out.ovf()
+	}
+	p.trace.Data, p.trace.end = p.out.finish()
+	return p.trace, p.out.Err()
+}
+
+// returnStackSize is the number of calls that the processor remembers.
+const returnStackSize = 64
+
+// A processor decides what each step writes.
+type processor struct {
+	Options
+	out   packets
+	trace *Trace
+
+	enabled bool // control flow is being traced, overflow aside
+	calls   []uint64
+	edge    bool // the last instruction started an edge
+	fell    bool // the last step was an instruction that cannot branch
+
+	sinceInterrupt, sinceOverflow int // traced instructions
+	toLose                        int // instructions, in this overflow
+}
+
+// traces reports whether the instruction at s is one to be traced.
+func (p *processor) traces(s step) bool {
+	return s.op != opLeave && (len(p.Filters) == 0 ||
+		slices.ContainsFunc(p.Filters, func(r flow.Range) bool { return r.Start <= s.addr && s.addr < r.End }))
+}
+
+// take runs s, which leads to next if it stays in user mode.
+func (p *processor) take(s, next step) {
+	if !s.ran() {
+		p.interrupt(s)
+		return
+	}
+	p.between(s)
+	p.fell = !s.kind.IsBranch()
+	p.out.advance(instructionTicks)
+	if p.enabled {
+		p.note(s)
+		p.branch(s, next)
+	}
+	if s.op == opSyscall {
+		p.out.advance(kernelTicks)
+	}
+	if p.out.dropping {
+		p.toLose--
+	} else if p.enabled && !s.silent() && due(&p.sinceOverflow, p.OverflowPeriod) {
+		p.out.drop()
+		p.toLose, p.edge = p.OverflowLength, false
+		p.trace.Overflows++
+	}
+}
+
+// due reports whether a count has reached its period, and if so restarts it.
+func due(count *int, period int) bool {
+	if period == 0 || *count < period {
+		return false
+	}
+	*count = 0
+	return true
+}
+
+// between writes what comes before the instruction s.
+func (p *processor) between(s step) {
+	if p.out.dropping && p.toLose == 0 {
+		p.out.ovf()
+		if p.calls = nil; p.enabled {
+			p.out.resume(s)
+		}
+	}
+	if p.enabled && due(&p.sinceInterrupt, p.InterruptPeriod) {
+		p.interrupt(s)
+	}
+	if p.out.psbDue() {
+		p.out.psb(s, p.enabled)
+		p.calls = nil
+	}
+	if !p.enabled && !p.fell && p.traces(s) {
+		p.out.enable(s)
+		p.enabled = true
+	}
+}
+
+// interrupt enters the kernel before s.
+func (p *processor) interrupt(s step) {
+	if p.enabled {
+		p.out.interrupt(s.addr)
+	}
+	p.enabled, p.edge, p.fell = false, false, false
+	p.out.advance(kernelTicks)
+}
+
+var classes = map[x86.Kind]flow.Class{
+	x86.PTWrite: flow.PTWrite, x86.Cond: flow.Conditional, x86.Jump: flow.Jump, x86.Call: flow.Call,
+	x86.IndirectJump: flow.IndirectJump, x86.IndirectCall: flow.IndirectCall, x86.Return: flow.Return,
+	x86.FarJump: flow.Far, x86.FarCall: flow.Far, x86.FarReturn: flow.Far,
+}
+
+// note adds s to the truth, unless an overflow hides it.
+func (p *processor) note(s step) {
+	if p.out.dropping {
+		return
+	}
+	t := p.trace
+	if p.edge {
+		t.Edges = append(t.Edges, flow.Edge{From: t.Instructions[len(t.Instructions)-1].Addr, To: s.addr})
+	}
+	p.edge = !s.silent()
+	t.Instructions = append(t.Instructions, flow.Instruction{Addr: s.addr, Size: s.size, Class: classes[s.kind]})
+	if p.TSC || p.MTC || p.CYC {
+		t.Times = append(t.Times, p.out.now)
+	}
+	p.sinceInterrupt++
+	p.sinceOverflow++
+}
+
+// branch writes how control went from s to next.
+func (p *processor) branch(s, next step) {
+	switch {
+	case s.op == opSyscall:
+		p.out.enterKernel()
+		p.enabled, p.edge = false, false
+	case p.fell:
+	case !p.traces(next):
+		p.out.leave(next.addr)
+		// Calls and returns go unseen from here on, so the stack falls out of step.
+		p.enabled, p.edge, p.calls = false, false, nil
+	case s.kind == x86.Cond:
+		p.out.bit(next.addr != s.end())
+	case s.kind == x86.Call:
+		if next.addr != s.end() { // else it only fetches its own address
+			p.push(s.end())
+		}
+	case s.kind == x86.IndirectCall:
+		p.push(s.end())
+		p.out.indirect(next.addr)
+	case s.kind == x86.IndirectJump:
+		p.out.indirect(next.addr)
+	case s.kind == x86.Return && p.pop(next.addr):
+		p.out.bit(true)
+	case s.kind == x86.Return, s.kind.IsFar():
+		p.out.transfer(next)
+	}
+}
+
+func (p *processor) push(addr uint64) {
+	if !p.ReturnCompression {
+		return
+	}
+	if len(p.calls) == returnStackSize {
+		p.calls = slices.Delete(p.calls, 0, 1)
+	}
+	p.calls = append(p.calls, addr)
+}
+
+// pop reports whether a return to addr can be compressed. One that cannot
+// empties the stack, because decoders differ on whether it pops theirs.
+func (p *processor) pop(addr uint64) bool {
+	n := len(p.calls)
+	if n == 0 || p.calls[n-1] != addr {
+		p.calls = p.calls[:0]
+		return false
+	}
+	p.calls = p.calls[:n-1]
+	return true
+}
