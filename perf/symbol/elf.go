@@ -261,7 +261,7 @@ func readFull(r io.Reader, n uint64, mem *budget) ([]byte, error) {
 	return b, err
 }
 
-// A relocation is an entry of a RELA section.
+// A relocation is a value that the loader writes at an address.
 type relocation struct {
 	addr, symbol, addend uint64
 }
@@ -274,7 +274,7 @@ func (e *elfFile) relocations(mem budget, yield func(relocation)) error {
 		symbolShift = 32
 	}
 	for i, s := range e.sections {
-		if s.kind != elf.SHT_RELA || s.flags&elf.SHF_ALLOC == 0 {
+		if s.kind != elf.SHT_RELA || s.flags&elf.SHF_ALLOC == 0 { //nolint:misspell // ELF spells it so
 			continue
 		}
 		b, err := e.data(&e.sections[i], &mem)
