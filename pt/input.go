@@ -71,6 +71,19 @@ func (in *input) read() bool {
 	return false
 }
 
+// gather moves buf to store, which it makes if need be and returns, and reads
+// until there are size bytes or no more.
+func (in *input) gather(store []byte, size int) []byte {
+	if need := max(size, len(in.buf)); len(store) < need {
+		store = make([]byte, need)
+	}
+	in.store, in.buf = store, store[:copy(store, in.buf)]
+	for in.r != nil && len(in.buf) < size {
+		in.read()
+	}
+	return store
+}
+
 // skipToPSB consumes the bytes before the next PSB. If there is none, it
 // consumes all and reports false.
 func (in *input) skipToPSB() bool {

@@ -52,6 +52,7 @@ func generate(rows []row) (map[string][]byte, error) {
 	for name, f := range map[string]*jen.File{
 		"packet_gen.go":  emitPackets(m),
 		"state_gen.go":   emitDecoder(m),
+		"scan_gen.go":    emitScanners(m),
 		"encoder_gen.go": emitEncoder(m),
 	} {
 		var b bytes.Buffer
