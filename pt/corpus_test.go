@@ -3,6 +3,7 @@
 package pt_test
 
 import (
+	"bytes"
 	"encoding/binary"
 	"encoding/json"
 	"fmt"
@@ -11,6 +12,7 @@ import (
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
+	"github.com/google/go-cmp/cmp/cmpopts"
 
 	"github.com/perfloom/perfloom/internal/testenv"
 	"github.com/perfloom/perfloom/pt"
@@ -37,18 +39,20 @@ type totals struct {
 	IPHash    string         `json:"ip_fnv1a64"`
 }
 
-func sum(packets []pt.Packet) totals {
+func sum(events []event) totals {
 	t := totals{Counts: map[string]int{}}
 	var branches, ips []byte
-	for _, p := range packets {
-		t.Counts[p.Kind().String()]++
-		for bits, n := p.TNT(); n > 0; n-- {
-			taken := byte(bits >> (n - 1) & 1)
-			branches = append(branches, taken)
-			t.TNTTaken += int(taken)
-		}
-		if ip, ok := p.IP(); ok {
-			ips = binary.LittleEndian.AppendUint64(ips, ip)
+	for _, e := range events {
+		t.Counts[e.Kind.String()]++
+		switch e.Kind {
+		case pt.TNT8, pt.TNT64:
+			for n := e.Fields[1]; n > 0; n-- {
+				branches = append(branches, byte(e.Fields[0]>>(n-1)&1))
+			}
+		case pt.TIP, pt.TIPPGE, pt.TIPPGD, pt.FUP:
+			if t.IPPackets++; e.Fields[1] != 0 {
+				ips = binary.LittleEndian.AppendUint64(ips, e.Fields[0])
+			}
 		}
 	}
 	hash := func(b []byte) string {
@@ -56,8 +60,8 @@ func sum(packets []pt.Packet) totals {
 		h.Write(b)
 		return fmt.Sprintf("%016x", h.Sum64())
 	}
-	t.TNTBits, t.TNTHash, t.IPHash = len(branches), hash(branches), hash(ips)
-	t.IPPackets = t.Counts["tip"] + t.Counts["tip.pge"] + t.Counts["tip.pgd"] + t.Counts["fup"]
+	t.TNTBits, t.TNTTaken = len(branches), bytes.Count(branches, []byte{1})
+	t.TNTHash, t.IPHash = hash(branches), hash(ips)
 	return t
 }
 
@@ -69,14 +73,41 @@ func TestCorpus(t *testing.T) {
 			if err := json.Unmarshal(corpusFile(t, name, "expected.json"), &expected); err != nil {
 				t.Fatal(err)
 			}
-			var packets []pt.Packet
-			d := pt.NewDecoder(trace, pt.Wire())
-			for d.Next() {
-				packets = append(packets, d.Packet())
+			for _, batchSize := range []int{0, 1024} {
+				if diff := cmp.Diff(expected.Packets, sum(observe(pt.NewDecoder(trace, pt.Wire()), batchSize))); diff != "" {
+					t.Errorf("on the wire, batches of %d (-libipt +ours):\n%s", batchSize, diff)
+				}
 			}
-			if diff := cmp.Diff(expected.Packets, sum(packets)); diff != "" || d.Err() != nil {
-				t.Error(diff, d.Err())
-			}
+			want := reference(trace)
+			merging := cmpopts.IgnoreMapEntries(func(kind string, _ int) bool { return kind == "pad" || kind == "tnt.8" })
+			pt.ForEachPath(t, func(t *testing.T) {
+				for _, batchSize := range []int{0, 1024} {
+					got := observe(pt.NewDecoder(trace), batchSize)
+					if diff := cmp.Diff(expected.Packets, sum(got), merging); diff != "" {
+						t.Errorf("batches of %d (-libipt +ours):\n%s", batchSize, diff)
+					}
+					expect(t, "against the reference", want, got, true)
+				}
+				checkTrace(t, 1, damage(1, trace[:min(len(trace), 30<<10)]))
+			})
 		})
 	}
+}
+
+func BenchmarkRead(b *testing.B) {
+	pt.ForEachPath(b, func(b *testing.B) {
+		for _, name := range []string{"unzip", "foo", "qemu", "timed"} {
+			b.Run(name, func(b *testing.B) {
+				trace := corpusFile(b, name, "trace.pt")
+				d, batch := pt.NewDecoder(nil), make([]pt.Packet, 1024)
+				b.SetBytes(int64(len(trace)))
+				for b.Loop() {
+					d.Reset(trace)
+					for err := error(nil); err == nil; {
+						_, err = d.Read(batch)
+					}
+				}
+			})
+		}
+	})
 }
