@@ -1,0 +1,238 @@
+package perfdata
+
+import (
+	"bytes"
+	"math"
+	"slices"
+	"strings"
+
+	"github.com/perfloom/perfloom/perf/event"
+	"github.com/perfloom/perfloom/perf/internal/wire"
+	"github.com/perfloom/perfloom/perf/record"
+	"github.com/perfloom/perfloom/uapi"
+)
+
+// metadata collects what a recording says of its events and its machine, from a
+// file's sections or a pipe's records.
+type metadata struct {
+	events   []Event
+	features Features
+	codec    *record.Codec // nil until settle
+	err      error         // the first defect that leaves the records readable
+
+	byID       map[uint64]int
+	ids        int
+	descs      []Event // from EVENT_DESC
+	groups     []group
+	typeNames  map[uint64]string // by config, from before EVENT_DESC
+	buildBytes int               // how much BUILD_ID records have brought
+}
+
+func (m *metadata) defect(err error) {
+	if m.err == nil {
+		m.err = err
+	}
+}
+
+// add adds an event, whose IDs it copies.
+func (m *metadata) add(e Event) error {
+	if m.ids += len(e.IDs); len(m.events) == maxEvents || m.ids > maxIDs {
+		return unsupported("with more than %d events or %d ids", maxEvents, maxIDs)
+	}
+	if m.byID == nil {
+		m.byID = make(map[uint64]int)
+	}
+	for _, id := range e.IDs {
+		m.byID[id] = len(m.events)
+	}
+	e.Name, e.IDs = event.Name(e.Attr), slices.Clone(e.IDs)
+	m.events = append(m.events, e)
+	if m.codec != nil {
+		m.codec.Bind(m.codec.Add(&e.Attr), e.IDs...)
+	}
+	return nil
+}
+
+// loadEvents reads the attrs and ids of a file.
+func (m *metadata) loadEvents(h *fileHeader, regions ...region) error {
+	attrs, ok := find(h.attrs, regions...)
+	switch {
+	case !ok:
+		return damaged("its list of events, at byte %d, is out of reach", h.attrs.offset)
+	case len(attrs) == 0:
+		return damaged("it has no events")
+	case h.attrSize < uapi.PERF_ATTR_SIZE_VER0+sectionSize || h.attrs.size%h.attrSize != 0:
+		return damaged("its list of events has %d bytes, in entries of %d", h.attrs.size, h.attrSize)
+	}
+	room := 0 // for ids, which entries must not multiply by sharing them
+	for _, r := range regions {
+		room += len(r.bytes)
+	}
+	for entry := range slices.Chunk(attrs, int(h.attrSize)) {
+		var e Event
+		var where section
+		err := decode(entry, func(c *wire.Coder) {
+			codeAttr(c, &e.Attr, h.attrSize-sectionSize)
+			where.code(c)
+		})
+		ids, ok := find(where, regions...)
+		if room -= len(ids); err != nil || !ok || room < 0 {
+			return damaged("the ids of event %d, at byte %d, are out of reach", len(m.events), where.offset)
+		}
+		e.IDs = wire.View[uint64](ids)
+		if err := m.add(e); err != nil {
+			return err
+		}
+	}
+	types, _ := find(h.eventTypes, regions...)
+	for entry := range slices.Chunk(types, 8+64) {
+		m.defect(m.eventType(entry))
+	}
+	return nil
+}
+
+// loadFeatures reads the feature sections of a file. It reads all that it can,
+// and names the others in its error.
+func (m *metadata) loadFeatures(h *fileHeader, tail region) error {
+	var table wire.Coder
+	table.Read(tail.bytes)
+	var missing []string
+	room := len(tail.bytes) // sections must not multiply the tail by sharing it
+	for f := range h.present() {
+		var s section
+		s.code(&table)
+		b, ok := find(s, tail)
+		if room -= len(b); !ok || room < 0 || table.Err() != nil {
+			missing = append(missing, f.String())
+			continue
+		}
+		m.feature(f, b)
+	}
+	if missing != nil {
+		return truncated("all its records are there, but not the sections %s", strings.Join(missing, ", "))
+	}
+	return nil
+}
+
+func (m *metadata) feature(f Feature, b []byte) {
+	err := decode(b, func(c *wire.Coder) {
+		switch f {
+		case FeatureEventDesc:
+			codeEventDescs(c, &m.descs, 0)
+			for i := range m.descs {
+				m.descs[i].IDs = nil // they borrow b
+			}
+		case FeatureGroupDesc:
+			codeGroups(c, &m.groups)
+		default:
+			m.features.code(c, f)
+		}
+	})
+	if err != nil && len(b) > 0 { // perf leaves a section empty if it has nothing to say
+		m.defect(damaged("its %v section: %w", f, err))
+	}
+}
+
+// absorb takes in a record, with its payload, if it is one of those that
+// describe the recording.
+func (m *metadata) absorb(raw []byte) error {
+	t, size := record.Peek(raw)
+	body := raw[record.HeaderSize:size]
+	var err error
+	switch t {
+	case wire.TypeAttr:
+		var e Event
+		if err := decode(body, func(c *wire.Coder) { codeAttrRecord(c, &e, 0) }); err != nil {
+			return damaged("the attr of event %d: %w", len(m.events), err)
+		}
+		return m.add(e)
+	case wire.TypeEventType:
+		err = m.eventType(body)
+	case wire.TypeEventUpdate:
+		err = m.update(body)
+	case wire.TypeTracingData:
+		m.features.TracingData = bytes.Clone(raw[size:])
+	case wire.TypeBuildID:
+		if m.buildBytes += size; m.buildBytes > maxMetadata {
+			return unsupported("with more than %d bytes of build ids", maxMetadata)
+		}
+		m.feature(FeatureBuildID, raw)
+	case wire.TypeFeature:
+		err = decode(body, func(c *wire.Coder) {
+			// perf ends the features with an empty one, numbered past the last.
+			if f := c.Len64(0); f <= math.MaxUint8 && c.More() {
+				m.feature(Feature(f), c.Buffer())
+			}
+		})
+	}
+	if err != nil {
+		m.defect(damaged("its %s record: %w", record.TypeName(t), err))
+	}
+	return nil
+}
+
+// eventType takes in a config and its name, as perf wrote them until 3.11.
+func (m *metadata) eventType(b []byte) error {
+	var config uint64
+	var name string
+	if err := decode(b, func(c *wire.Coder) { c.U64(&config); c.String(&name) }); err != nil {
+		return damaged("an event type: %w", err)
+	}
+	if m.typeNames == nil {
+		m.typeNames = make(map[uint64]string)
+	}
+	if len(m.typeNames) < maxEvents {
+		m.typeNames[config] = name
+	}
+	return nil
+}
+
+func (m *metadata) update(b []byte) error {
+	var u update
+	if err := decode(b, u.code); err != nil {
+		return err
+	}
+	i, ok := m.byID[u.id]
+	if !ok {
+		return nil
+	}
+	switch e := &m.events[i]; {
+	case u.kind == updateUnit:
+		e.Unit = u.text
+	case u.kind == updateScale:
+		e.Scale = math.Float64frombits(u.scale)
+	case u.kind == updateName && u.text != "":
+		e.Name = u.text
+	}
+	return nil
+}
+
+// describe gives the events their names and groups. A pipe may have those before
+// its events or after.
+func (m *metadata) describe() {
+	for i := range m.events {
+		e := &m.events[i]
+		if i < len(m.descs) && m.descs[i].Name != "" {
+			e.Name = m.descs[i].Name
+		} else if name := m.typeNames[e.Attr.Config]; name != "" && e.Attr.Type == uapi.PERF_TYPE_TRACEPOINT {
+			e.Name = name
+		}
+	}
+	next := 0
+	for _, g := range m.groups {
+		if g.leader < next || g.size < 1 || g.size > len(m.events)-g.leader {
+			m.defect(damaged("it has a group of %d events from number %d on", g.size, g.leader))
+			return
+		}
+		next = g.leader + g.size
+		for i := g.leader + 1; i < next; i++ {
+			m.events[i].Member = true
+		}
+	}
+}
+
+// settle readies m for decoding records.
+func (m *metadata) settle() {
+	m.describe()
+	m.codec = newCodec(m.events)
+}

@@ -1,0 +1,211 @@
+package perfdata
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"slices"
+
+	"github.com/perfloom/perfloom/perf/event"
+	"github.com/perfloom/perfloom/perf/internal/wire"
+	"github.com/perfloom/perfloom/uapi"
+)
+
+// This file has what a Writer puts around the records.
+
+// startFile writes the header, the ids and the attrs.
+func (w *Writer) startFile() error {
+	if _, _, err := w.encodeFeatures(); err != nil { // now, and not when the recording is over
+		return err
+	}
+	h := &w.header
+	h.attrSize, h.eventTypes = uint64(w.attrSize+sectionSize), unfinished
+	h.attrs = section{fileHeaderSize, h.attrSize * uint64(len(w.events))}
+	for _, e := range w.events {
+		h.attrs.offset += 8 * uint64(len(e.IDs))
+	}
+	h.data.offset = uint64(h.attrs.end())
+	head, err := encode(nil, func(c *wire.Coder) {
+		h.code(c)
+		for _, e := range w.events {
+			codeWords(c, &e.IDs)
+		}
+		ids := section{offset: fileHeaderSize}
+		for _, e := range w.events {
+			ids = section{uint64(ids.end()), 8 * uint64(len(e.IDs))}
+			codeAttr(c, &e.Attr, uint64(w.attrSize))
+			ids.code(c)
+		}
+	})
+	if err != nil {
+		return fmt.Errorf("perfdata: %w", err)
+	}
+	if err := w.out.write(head); err != nil {
+		return err
+	}
+	w.out.whole = w.out.written
+	return w.rewriteHeader() // which shows whether that will work
+}
+
+// finishFile writes the feature sections and the final header. If the output has
+// failed, it still writes a header that tells how many records are whole.
+func (w *Writer) finishFile() error {
+	h := &w.header
+	if w.out.position() == int64(h.data.offset) { // a size of zero would mean unfinished
+		_ = w.Write(new(FinishedRound)) // flush returns its error
+	}
+	err := w.out.flush()
+	h.data.size = uint64(w.out.whole) - h.data.offset
+	if err == nil {
+		err = w.writeFeatures()
+	}
+	return cmp.Or(err, w.rewriteHeader())
+}
+
+func (w *Writer) writeFeatures() error {
+	ids, bodies, err := w.encodeFeatures()
+	if err != nil {
+		return err
+	}
+	tail, _ := encode(nil, func(c *wire.Coder) {
+		s := section{uint64(w.out.written), uint64(sectionSize * len(ids))}
+		for _, b := range bodies {
+			s = section{uint64(s.end()), uint64(len(b))}
+			s.code(c)
+		}
+		for _, b := range bodies {
+			c.Array(b)
+		}
+	})
+	if err := w.out.write(tail); err != nil {
+		return err
+	}
+	for _, id := range ids {
+		w.header.set(id)
+	}
+	w.header.eventTypes = section{}
+	return nil
+}
+
+func (w *Writer) rewriteHeader() error {
+	header, _ := encode(nil, w.header.code)
+	_, err := w.seeker.Seek(0, io.SeekStart)
+	if err == nil {
+		_, err = w.out.w.Write(header)
+	}
+	if at, _ := w.seeker.Seek(0, io.SeekCurrent); err == nil && at > fileHeaderSize {
+		err = errors.New("the file is open for appending, which only the pipe format allows")
+	}
+	if err == nil {
+		_, err = w.seeker.Seek(w.out.written, io.SeekStart)
+	}
+	if err != nil {
+		return fmt.Errorf("writing the header of perf.data: %w", err)
+	}
+	return nil
+}
+
+// startPipe writes the header, and the records that stand for a file's sections.
+func (w *Writer) startPipe() error {
+	ids, bodies, err := w.encodeFeatures()
+	if err != nil {
+		return err
+	}
+	head := wire.Memory([]uint64{magic, pipeHeaderSize})
+	add := func(t uapi.RecordType, code func(*wire.Coder)) (err error) {
+		w.coder.Begin(head, t, 0)
+		code(&w.coder)
+		head, err = w.coder.End()
+		return err
+	}
+	for _, e := range w.events {
+		err = errors.Join(err, add(wire.TypeAttr, func(c *wire.Coder) { codeAttrRecord(c, &e, w.attrSize) }))
+	}
+	for i, b := range bodies {
+		switch id := ids[i]; id {
+		case FeatureBuildID:
+			head = append(head, b...)
+		case FeatureTracingData:
+			err = errors.Join(err, add(wire.TypeTracingData, func(c *wire.Coder) { c.Len32(len(b) + padding(b)); c.Align() }))
+			head = append(append(head, b...), make([]byte, padding(b))...)
+		default:
+			if _, opaque := w.features.Other[id]; !opaque { // whose length may carry meaning
+				b = append(b, make([]byte, padding(b))...)
+			}
+			// Like perf, leave out a section that is too long for a record.
+			_ = add(wire.TypeFeature, func(c *wire.Coder) { c.Len64(int(id)); c.Array(b) })
+		}
+	}
+	for _, e := range w.events {
+		for _, u := range updatesOf(e) {
+			err = errors.Join(err, add(wire.TypeEventUpdate, u.code))
+		}
+	}
+	if err != nil {
+		return fmt.Errorf("perfdata: %w", err)
+	}
+	return w.out.write(head)
+}
+
+// updatesOf returns the records that tell what e's attr does not.
+func updatesOf(e Event) []update {
+	list := []update{{kind: updateName, id: e.IDs[0], text: cmp.Or(e.Name, event.Name(e.Attr))}}
+	if e.Unit != "" {
+		list = append(list, update{kind: updateUnit, id: e.IDs[0], text: e.Unit})
+	}
+	if e.Scale != 0 {
+		list = append(list, update{kind: updateScale, id: e.IDs[0], scale: math.Float64bits(e.Scale)})
+	}
+	return list
+}
+
+// encodeFeatures returns the feature sections, in order.
+func (w *Writer) encodeFeatures() (ids []Feature, bodies [][]byte, err error) {
+	own := w.ownFeatures()
+	ids = w.features.sections()
+	for id := range own {
+		ids = append(ids, id)
+	}
+	slices.Sort(ids)
+	ids = slices.Compact(ids)
+	for _, id := range ids {
+		code := own[id]
+		if code == nil {
+			code = func(c *wire.Coder) { w.features.code(c, id) }
+		}
+		b, err := encode(nil, code)
+		if err != nil {
+			return nil, nil, fmt.Errorf("perfdata: the %v section: %w", id, err)
+		}
+		bodies = append(bodies, b)
+	}
+	return ids, bodies, nil
+}
+
+// ownFeatures returns the sections that follow from the events and the records.
+func (w *Writer) ownFeatures() map[Feature]func(*wire.Coder) {
+	descs := slices.Clone(w.events)
+	own := map[Feature]func(*wire.Coder){
+		FeatureEventDesc: func(c *wire.Coder) { codeEventDescs(c, &descs, w.attrSize) },
+	}
+	for i, e := range descs {
+		descs[i].Name = cmp.Or(e.Name, event.Name(e.Attr))
+		if e.Attr.SampleType&uapi.PERF_SAMPLE_BRANCH_STACK != 0 {
+			own[FeatureBranchStack] = func(*wire.Coder) {}
+		}
+	}
+	if groups := groupsOf(w.events, 2); len(groups) > 0 {
+		own[FeatureGroupDesc] = func(c *wire.Coder) { codeGroups(c, &groups) }
+	}
+	if w.hasAux {
+		own[FeatureAuxtrace] = func(c *wire.Coder) {
+			wire.List(c, &w.auxIndex, c.Len64(len(w.auxIndex)), sectionSize, func(s *section) { s.code(c) })
+		}
+	}
+	if w.out.encoder != nil {
+		own[FeatureCompressed] = codeCompression
+	}
+	return own
+}
