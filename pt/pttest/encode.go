@@ -41,8 +41,8 @@ type Options struct {
 	// OverflowPeriod makes the trace overflow at the first branch that writes
 	// trace after every so many traced instructions. Zero means never.
 	OverflowPeriod int
-	// OverflowLength is the number of instructions that an overflow loses.
-	// Zero means 100.
+	// OverflowLength is the number of instructions that an overflow loses, or
+	// more if the mode changes meanwhile. Zero means 100.
 	OverflowLength int
 
 	// After makes the trace continue an earlier one, as when one perf event is
@@ -167,7 +167,8 @@ func due(count *int, period int) bool {
 
 // between writes what comes before the instruction s.
 func (p *processor) between(s step) {
-	if p.out.dropping && p.toLose == 0 {
+	// Not every decoder takes a MODE.Exec between an OVF and its FUP.
+	if p.out.dropping && p.toLose <= 0 && (!p.enabled || s.mode == p.out.mode) {
 		p.out.ovf()
 		if p.calls = nil; p.enabled {
 			p.out.resume(s)

@@ -263,3 +263,12 @@ func TestInvalidOptions(t *testing.T) {
 		}
 	}
 }
+
+func TestOverflowOverEveryChangeOfMode(t *testing.T) {
+	run, oracle := record(t, command(testenv.CProgram(t, "testdata/quirks.c")), "", success), libipt(t)
+	for length := 1; length < 10; length++ {
+		trace := encode(t, run, pttest.Options{OverflowPeriod: 1, OverflowLength: length})
+		checkFlow(t, run.Image(), trace)
+		checkLibipt(t, oracle, run.Image(), trace)
+	}
+}
