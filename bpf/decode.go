@@ -1,0 +1,107 @@
+//go:build linux && (amd64 || arm64)
+
+package bpf
+
+import (
+	"bytes"
+	"os"
+	"strings"
+	"syscall"
+	"time"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// A message is one record from the ring. Its slices borrow the record.
+type message struct {
+	kernelEvent
+	path, cgroup []byte
+}
+
+// parse reports whether the record is whole.
+func (m *message) parse(record []byte) bool {
+	// The programs run on this machine, so the struct's bytes are its wire format.
+	head := unsafe.Slice((*byte)(unsafe.Pointer(&m.kernelEvent)), unsafe.Sizeof(m.kernelEvent))
+	if copy(head, record) < len(head) || len(record) < len(head)+int(m.PathLen) {
+		return false
+	}
+	text := record[len(head):]
+	m.path, m.cgroup = text[:m.PathLen], text[m.PathLen:]
+	return true
+}
+
+func (m *message) has(mark kernelMark) bool { return m.Marks&mark != 0 }
+
+var pageSize = uint64(os.Getpagesize())
+
+// A decoder turns messages into events, without allocating for most.
+type decoder struct {
+	epoch time.Time // when the programs' clock read zero
+	comms map[[16]byte]string
+	last  struct {
+		raw  [16]byte
+		comm string
+	}
+}
+
+// maxComms bounds the cache of thread names.
+const maxComms = 1024
+
+func newDecoder() *decoder {
+	var now unix.Timespec
+	_ = unix.ClockGettime(unix.CLOCK_MONOTONIC, &now) // this clock always exists
+	return &decoder{epoch: time.Now().Add(-time.Duration(now.Nano())), comms: make(map[[16]byte]string)}
+}
+
+// decode fills in all but what only the summary knows.
+func (d *decoder) decode(m *message, ev *Event) {
+	*ev = Event{
+		Op:   Op(m.Op),
+		Time: d.epoch.Add(time.Duration(m.Time)),
+		PID:  int(m.Pid), TID: int(m.Tid), NamespacePID: int(m.NsPid), ParentPID: int(m.Parent),
+		Comm:  d.comm(m.Comm),
+		Errno: syscall.Errno(m.Error),
+		Addr:  m.Addr, Size: m.Size, OldAddr: m.OldAddr, OldSize: m.OldSize,
+		Prot: int(m.Prot), Flags: int(m.Flags),
+		LiveBytes: m.LivePages * pageSize,
+	}
+	if ev.Errno != 0 {
+		ev.Path = unix.ByteSliceToString(m.path)
+	} else if len(m.path) > 0 {
+		ev.Path = joinPath(m.path, m.has(kernelMarkMARK_PATH_CUT))
+	}
+}
+
+func (d *decoder) comm(raw [16]byte) string {
+	if raw == d.last.raw {
+		return d.last.comm
+	}
+	comm, ok := d.comms[raw]
+	if !ok {
+		if len(d.comms) == maxComms {
+			clear(d.comms)
+		}
+		comm = unix.ByteSliceToString(raw[:])
+		d.comms[raw] = comm
+	}
+	d.last.raw, d.last.comm = raw, comm
+	return comm
+}
+
+// joinPath makes a path of NUL-terminated names that come innermost first.
+func joinPath(names []byte, cut bool) string {
+	var path strings.Builder
+	path.Grow(len("...") + len(names))
+	if cut {
+		path.WriteString("...")
+	}
+	names = bytes.TrimSuffix(names, []byte{0})
+	for end := len(names); end >= 0; {
+		start := bytes.LastIndexByte(names[:end], 0) + 1
+		path.WriteByte('/')
+		path.Write(names[start:end])
+		end = start - 1
+	}
+	return path.String()
+}

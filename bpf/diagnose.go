@@ -1,0 +1,60 @@
+//go:build linux && (amd64 || arm64)
+
+package bpf
+
+import (
+	"errors"
+	"fmt"
+
+	"golang.org/x/sys/unix"
+)
+
+// descriptorsNeeded is the most that a start holds at once.
+const descriptorsNeeded = 48
+
+// checkDescriptors fails early if descriptors would run out. Package ebpf would
+// take that for features that the kernel lacks, and remember it.
+func checkDescriptors() error {
+	for range descriptorsNeeded {
+		fd, err := unix.Eventfd(0, unix.EFD_CLOEXEC)
+		if err != nil {
+			return fmt.Errorf("%w: %d free descriptors are needed; raise the limit with ulimit -n", err, descriptorsNeeded)
+		}
+		defer unix.Close(fd)
+	}
+	return nil
+}
+
+// explain adds the cause and the remedy to a failure to load or attach.
+func explain(backend Backend, err error) error {
+	switch {
+	case !privileged():
+		return fmt.Errorf("%w: tracing with BPF needs root, or CAP_BPF and CAP_PERFMON", unix.EPERM)
+	case errors.Is(err, unix.ENOMEM):
+		return fmt.Errorf("%w; use a smaller ring, or raise the cgroup's memory limit", err)
+	case backend == Fexit:
+		return fmt.Errorf("this kernel does not take fexit programs; use the %v back end: %w", Tracepoint, errnoOr(err))
+	case errors.Is(err, unix.EPERM):
+		return fmt.Errorf("%w: the capabilities are there, but a user namespace, a seccomp profile or kernel lockdown forbids BPF; run on the host or in a privileged container", unix.EPERM)
+	}
+	return fmt.Errorf("load the programs, which need Linux 5.12 (5.18 on arm64) with CONFIG_BPF_EVENTS and CONFIG_FTRACE_SYSCALLS: %w", err)
+}
+
+// errnoOr strips EPERM of package ebpf's advice on locked memory, which kernels
+// as recent as these programs need do not count.
+func errnoOr(err error) error {
+	if errors.Is(err, unix.EPERM) {
+		return unix.EPERM
+	}
+	return err
+}
+
+// privileged reports whether this thread has the capabilities that tracing needs.
+func privileged() bool {
+	var sets [2]unix.CapUserData
+	if unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &sets[0]) != nil {
+		return true // it cannot be told
+	}
+	has := func(c int) bool { return sets[c/32].Effective>>(c%32)&1 != 0 }
+	return has(unix.CAP_SYS_ADMIN) || has(unix.CAP_BPF) && has(unix.CAP_PERFMON)
+}

@@ -1,0 +1,15 @@
+// Package bpf reports which processes load GPU libraries, and what they map.
+//
+// [Start] attaches BPF programs that watch a process tree, a cgroup or the
+// whole machine. [Tracer.Events] streams what they see: libraries and devices
+// opened, libraries loaded, mappings made and removed, forks, execs and exits.
+// [Tracer.Summary] folds that into one [Process] each, with its container, its
+// libraries' versions and its mapped bytes. Mapped bytes are address space,
+// not GPU memory.
+//
+// The programs are compiled in, and adapt to the running kernel through its
+// BTF. They need Linux on amd64 or arm64, and either root or CAP_BPF and
+// CAP_PERFMON. [Probe] says whether they load here.
+package bpf
+
+//go:generate go tool bpf2go -cc clang-19 -strip llvm-strip-19 -target amd64,arm64 -tags linux -no-global-types -type event -type op -type mark -type settings -type scope -type process_state -type layout -type ledger -type kind -type name_key kernel c/tracer.c -- -mcpu=v3 -Wall -Werror

@@ -1,0 +1,140 @@
+//go:build linux && (amd64 || arm64) && !guest
+
+package bpf
+
+import (
+	"errors"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/perfloom/perfloom/internal/host"
+	"github.com/perfloom/perfloom/internal/testenv"
+)
+
+func checkError(t *testing.T, err, is error, text string) {
+	t.Helper()
+	if err == nil || is != nil && !errors.Is(err, is) || !strings.Contains(err.Error(), text) {
+		t.Errorf("got error %v, want %v and %q", err, is, text)
+	}
+}
+
+func TestBadOptions(t *testing.T) {
+	self := os.Getpid()
+	for text, opts := range map[string]Options{
+		"not a process id":    {PID: -1},
+		"4194304 is not":      {PID: 1 << 22},
+		"not both":            {PID: self, Cgroup: "/"},
+		"unknown Mappings":    {PID: self, Mappings: 3},
+		"unknown back end":    {PID: self, Backend: 3},
+		"ring size":           {PID: self, RingSize: 1<<30 + 1},
+		"is empty":            {PID: self, Libraries: []string{" "}},
+		"without its folder":  {PID: self, Devices: []string{"/dev/kfd"}},
+		"only wildcard":       {PID: self, Libraries: []string{"lib*.so"}},
+		"limit of 125 bytes":  {PID: self, Libraries: []string{strings.Repeat("x", 126)}},
+		"limit of 4096":       {PID: self, Libraries: make([]string, 4097)},
+		"it must be a procfs": {PID: self, Roots: Roots{Proc: t.TempDir()}},
+	} {
+		_, err := Start(opts)
+		checkError(t, err, nil, text)
+	}
+}
+
+func TestBadTargets(t *testing.T) {
+	a := newStage(t).start(t, "", 0)
+	_, err := Start(Options{PID: pidLimit - 1})
+	checkError(t, err, unix.ESRCH, "process")
+	_, err = Start(Options{PID: a.do("hand-over")})
+	checkError(t, err, nil, "is a thread")
+	cgroup := testenv.Cgroup(t)
+	_, err = Start(Options{Cgroup: cgroup + "/absent"})
+	checkError(t, err, os.ErrNotExist, cgroup+"/absent")
+	_, err = Start(Options{Cgroup: cgroup + "/cgroup.procs"})
+	checkError(t, err, unix.ENOTDIR, "cgroup.procs")
+}
+
+func TestUnprivileged(t *testing.T) {
+	if !testenv.Unprivileged(t) {
+		return
+	}
+	if _, err := kernelTypes.Kernel(); err != nil {
+		testenv.Unsupported(t, "%v", err)
+	}
+	_, err := Start(Options{PID: os.Getpid()})
+	checkError(t, err, unix.EPERM, "CAP_BPF and CAP_PERFMON")
+	_, err = Probe()
+	checkError(t, err, unix.EPERM, "CAP_BPF and CAP_PERFMON")
+}
+
+func TestRefusedFexit(t *testing.T) {
+	if len(backends(t)) > 1 {
+		testenv.Unsupported(t, "this kernel takes fexit programs")
+	}
+	_, err := Start(Options{PID: os.Getpid(), Backend: Fexit})
+	checkError(t, err, nil, "use the tp_btf back end")
+	check(t, "back end", startTracer(t, Options{PID: os.Getpid()}).Backend(), Tracepoint)
+}
+
+func TestNoBTF(t *testing.T) {
+	if !testenv.Isolate(t) {
+		return
+	}
+	testenv.Mount(t, "tmpfs", "/sys/kernel", "")
+	for _, dir := range []string{"/boot", "/lib/modules", "/usr/lib/debug"} { // where a vmlinux may be
+		if _, err := os.Stat(dir); err == nil {
+			testenv.Mount(t, "tmpfs", dir, "")
+		}
+	}
+	_, err := Probe()
+	checkError(t, err, nil, "CONFIG_DEBUG_INFO_BTF")
+}
+
+// An agent in a container has a pid namespace of its own, and sees either its own
+// procfs or the host's.
+func TestAgentInContainer(t *testing.T) {
+	const inside = "PERFLOOM_BPF_AGENT"
+	if os.Getenv(inside) == "" {
+		backends(t)
+		cmd := exec.Command("/proc/self/exe", "-test.run=^"+t.Name()+"$")
+		cmd.Env = append(os.Environ(), inside+"=1")
+		cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWPID, Unshareflags: unix.CLONE_NEWNS}
+		if out, err := cmd.CombinedOutput(); err != nil {
+			t.Fatalf("%v\n%s", err, out)
+		}
+		return
+	}
+
+	st, dir, cgroup := newStage(t), t.TempDir(), testenv.Cgroup(t)
+	moved := Roots{Proc: subgroup(t, dir, "proc"), Sys: subgroup(t, dir, "sys")}
+	mount := func(source, target, fstype string, flags uintptr) {
+		must(t, unix.Mount(source, target, fstype, flags, ""))
+		t.Cleanup(func() { must(t, unix.Unmount(target, unix.MNT_DETACH)) })
+	}
+	mount("/proc", moved.Proc, "", unix.MS_BIND)
+	mount("/sys", moved.Sys, "", unix.MS_BIND|unix.MS_REC)
+	mount("proc", "/proc", "proc", 0)
+
+	first, second := st.install(t, dir, "libcuda.so.1"), st.install(t, dir, "libnvrtc.so")
+	a := st.start(t, subgroup(t, cgroup, "inner"), unix.CLONE_NEWPID)
+	a.dlopen(first)
+	st.start(t, "", 0).dlopen(first)
+	own := startPanel(t, Options{Cgroup: cgroup})
+	hosts := startPanel(t, Options{Cgroup: filepath.Base(cgroup), Roots: moved})
+	a.dlopen(second)
+
+	ours, theirs := own.drain(t), hosts.drain(t)
+	checkLines(t, ours, "load "+first, "open "+second, "load "+second)
+	check(t, "events", lines(theirs), lines(ours))
+	for i := range min(len(ours), len(theirs)) {
+		check(t, "our numbers", []int{ours[i].PID, ours[i].TID, ours[i].NamespacePID}, []int{a.pid, a.pid, 1})
+		s, err := (&procfs{Roots: host.Roots(moved)}).status(strconv.Itoa(theirs[i].PID))
+		must(t, err)
+		check(t, "the host's numbers", s.pids[len(s.pids)-2:], []int{a.pid, 1})
+	}
+}

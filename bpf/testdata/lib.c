@@ -1,0 +1,3 @@
+// cflags: -shared -fPIC
+// A library that tests copy under many names.
+int answer(void) { return 42; }

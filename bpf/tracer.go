@@ -1,0 +1,185 @@
+//go:build linux && (amd64 || arm64)
+
+package bpf
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"sync"
+	"sync/atomic"
+
+	"github.com/cilium/ebpf/ringbuf"
+
+	"github.com/perfloom/perfloom/internal/host"
+)
+
+// A Tracer is a set of attached BPF programs and the ring that they fill. Its
+// methods are safe for concurrent use, but only one loop may read its events at a time.
+type Tracer struct {
+	target    target
+	programs  *programs
+	ring      *ringbuf.Reader
+	unscanned int
+
+	reading atomic.Bool // the loop that set it owns the next fields
+	decoder *decoder
+	record  ringbuf.Record
+	pending []Event // the Existing ones that have not been read
+
+	mu            sync.Mutex // guards the next fields, and the ledger against Close
+	closed        bool
+	summary       *summary
+	dropped       uint64 // what has been taken from the ledger
+	skippedBefore uint64 // the kernel's count at the last Reset
+}
+
+// Start attaches the programs and finds the libraries that are already loaded.
+// Nothing that happens after it returns is missed. The caller must Close the tracer.
+func Start(opts Options) (*Tracer, error) {
+	t, err := start(opts)
+	if err != nil {
+		return nil, fmt.Errorf("start the BPF tracer: %w", err)
+	}
+	return t, nil
+}
+
+func start(opts Options) (*Tracer, error) {
+	if err := cmp.Or(opts.check(), checkDescriptors()); err != nil {
+		return nil, err
+	}
+	l, libraries, err := newLoader(opts)
+	if err != nil {
+		return nil, err
+	}
+	proc, err := openProcfs(host.Roots(opts.Roots))
+	if err != nil {
+		return nil, err
+	}
+	t := &Tracer{decoder: newDecoder(), summary: newSummary()}
+	if t.target, err = findTarget(opts, proc); err != nil {
+		return nil, err
+	}
+	l.settings.PidNs = proc.pidNS
+	t.target.configure(&l.settings)
+
+	if t.programs, err = l.load(opts.Backend); err != nil {
+		return nil, err
+	}
+	if t.ring, err = ringbuf.NewReader(t.programs.Maps[kernelMapRing]); err != nil {
+		return nil, errors.Join(err, t.programs.Close())
+	}
+	s := scan{proc: proc, libraries: libraries, ledger: t.programs.ledger, summary: t.summary}
+	if err := s.run(t.target); err != nil {
+		return nil, errors.Join(err, t.Close())
+	}
+	t.pending, t.unscanned = s.loads, s.unscanned
+	return t, nil
+}
+
+// Probe returns the back end that [Start] would choose here, or an error that
+// says why none loads and what to do about it. It traces nothing, and leaves
+// nothing attached.
+func Probe() (Backend, error) {
+	l, _, err := newLoader(Options{RingSize: minRingSize, Mappings: AllMappings})
+	if err := cmp.Or(err, checkDescriptors()); err != nil {
+		return 0, err
+	}
+	l.settings.Tree = true // with no member
+	p, err := l.load(0)
+	if err != nil {
+		return 0, err
+	}
+	return p.backend, p.Close()
+}
+
+// Backend returns the back end in use.
+func (t *Tracer) Backend() Backend { return t.programs.backend }
+
+// Summary returns the live traced processes in order of pid, as of the events
+// that have been read. The caller owns the result. It still works after Close.
+func (t *Tracer) Summary() []Process {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if !t.closed {
+		t.summary.prune(t.programs.ledger)
+	}
+	return t.summary.list()
+}
+
+// Dropped returns the exact number of events that did not fit in the ring, since
+// Start or [Tracer.Reset]. It still works after Close.
+func (t *Tracer) Dropped() uint64 {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if !t.closed {
+		t.dropped += t.programs.ledger.takeDropped()
+	}
+	return t.dropped
+}
+
+// Skipped returns how often, since Start or [Tracer.Reset], the kernel did not run
+// a program because a task had been preempted in it on the same CPU. Each may
+// have been an event. It stays zero unless the kernel is fully preemptible.
+func (t *Tracer) Skipped() (n uint64, err error) {
+	err = t.locked(func() error {
+		total, err := t.programs.skipped()
+		if err == nil {
+			n = total - t.skippedBefore
+		}
+		return err
+	})
+	return n, err
+}
+
+// Unscanned returns the number of processes whose Existing libraries are unknown,
+// because reading their mappings needs CAP_SYS_PTRACE.
+func (t *Tracer) Unscanned() int { return t.unscanned }
+
+// Reset sets [Tracer.Dropped] and [Tracer.Skipped] to zero.
+func (t *Tracer) Reset() error {
+	return t.locked(func() error {
+		skipped, err := t.programs.skipped()
+		if err == nil {
+			t.programs.ledger.takeDropped()
+			t.dropped, t.skippedBefore = 0, skipped
+		}
+		return err
+	})
+}
+
+// Disable stops new events; those in the ring can still be read. The programs
+// stay attached, and reading still brings forks, loads and exits into the summary.
+func (t *Tracer) Disable() error { return t.setDisabled(true) }
+
+// Enable undoes [Tracer.Disable].
+func (t *Tracer) Enable() error { return t.setDisabled(false) }
+
+func (t *Tracer) setDisabled(disabled bool) error {
+	return t.locked(func() error {
+		t.programs.ledger.setDisabled(disabled)
+		return nil
+	})
+}
+
+// Close detaches the programs and frees the ring, with any events still in it.
+// It ends a loop that is reading. Afterwards, methods that can fail return [os.ErrClosed].
+func (t *Tracer) Close() error {
+	return t.locked(func() error {
+		t.closed = true
+		t.dropped += t.programs.ledger.takeDropped()
+		t.summary.prune(t.programs.ledger)
+		return errors.Join(t.ring.Close(), t.programs.Close())
+	})
+}
+
+// locked calls f under the lock, unless the tracer is closed.
+func (t *Tracer) locked(f func() error) error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.closed {
+		return os.ErrClosed
+	}
+	return f()
+}
