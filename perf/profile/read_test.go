@@ -1,0 +1,58 @@
+//go:build !guest
+
+package profile
+
+import (
+	"encoding/json"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/perfloom/perfloom/internal/testenv"
+	"github.com/perfloom/perfloom/perf/perfdata"
+)
+
+func read(t *testing.T, path string, opts Options) (*Profile, error) {
+	t.Helper()
+	r, err := perfdata.Open(path, perfdata.ReadOptions{Order: perfdata.TimeOrder})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer r.Close()
+	return Read(r, opts)
+}
+
+func TestCorpus(t *testing.T) {
+	dir := testenv.Corpus(t, "perfdata")
+	text, err := os.ReadFile(filepath.Join(dir, "expected.json"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	var files map[string]struct {
+		Counts    map[string]uint64 `json:"record_counts"`
+		PeriodSum int64             `json:"period_sum"`
+	}
+	if err := json.Unmarshal(text, &files); err != nil || len(files) == 0 {
+		t.Fatal(len(files), err)
+	}
+	for name, want := range files {
+		p, err := read(t, filepath.Join(dir, name), Options{})
+		if err != nil {
+			t.Fatalf("%s: %v", name, err)
+		}
+		var periods int64
+		for _, s := range p.Sample {
+			for i := 1; i < len(s.Value); i += 2 {
+				periods += s.Value[i]
+			}
+		}
+		if err := p.CheckValid(); err != nil || p.Samples != want.Counts["SAMPLE"] || want.PeriodSum != 0 && periods != want.PeriodSum {
+			t.Errorf("%s: %d samples with periods of %d (%v), want %d and %d", name, p.Samples, periods, err, want.Counts["SAMPLE"], want.PeriodSum)
+		}
+		// This machine has files and a kernel of the same names, and none is the one that ran.
+		for _, f := range p.Function {
+			t.Errorf("%s names %s", name, f.Name)
+			break
+		}
+	}
+}
