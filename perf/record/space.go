@@ -3,6 +3,7 @@ package record
 import (
 	"hash/maphash"
 	"iter"
+	"math"
 )
 
 // A Mapping is a range of addresses and what is mapped there. Those that a
@@ -56,11 +57,24 @@ func (s Space) Find(addr uint64) *Mapping {
 
 // All yields the mappings in order of address.
 func (s Space) All() iter.Seq[*Mapping] {
-	return func(yield func(*Mapping) bool) { s.root.walk(yield) }
+	return s.Overlapping(0, math.MaxUint64)
 }
 
-func (n *node) walk(yield func(*Mapping) bool) bool {
-	return n == nil || n.left.walk(yield) && yield(n.mapping) && n.right.walk(yield)
+// Overlapping yields the mappings that hold an address from start up to end, in order.
+func (s Space) Overlapping(start, end uint64) iter.Seq[*Mapping] {
+	return func(yield func(*Mapping) bool) { s.root.walk(start, end, yield) }
+}
+
+func (n *node) walk(start, end uint64, yield func(*Mapping) bool) bool {
+	switch {
+	case n == nil || start >= end:
+		return true
+	case n.mapping.End <= start:
+		return n.right.walk(start, end, yield)
+	case n.mapping.Start >= end:
+		return n.left.walk(start, end, yield)
+	}
+	return n.left.walk(start, end, yield) && yield(n.mapping) && n.right.walk(start, end, yield)
 }
 
 // with returns s with m in place of whatever it overlaps.

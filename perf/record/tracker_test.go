@@ -167,6 +167,9 @@ func TestSpaceModel(t *testing.T) {
 				if m := s.Find(u64(addr)); m != nil {
 					got = cell{m.Path, m.Offset + u64(addr) - m.Start}
 				}
+				if found := slices.Collect(s.Overlapping(u64(addr), u64(addr)+1)); (len(found) == 1) != (want != cell{}) {
+					t.Fatalf("at %d: %v overlap, want %v", addr, found, want)
+				}
 				if got != want {
 					t.Fatalf("at %d: got %v, want %v", addr, got, want)
 				}
