@@ -67,7 +67,7 @@ func generate(opts options, w io.Writer) error {
 	if err != nil {
 		return err
 	}
-	abi, err := load.Load(tree, tree.Archs())
+	abi, err := load.Load(tree)
 	if err != nil {
 		return err
 	}

@@ -36,4 +36,4 @@
 // Reserved fields are unexported.
 package uapi
 
-//go:generate go run ../gen -out .
+//go:generate go run -C .. ./gen

@@ -758,64 +758,6 @@ func (CallchainContext) names() []named[CallchainContext] { return namesOfCallch
 // String returns the C name of v, or "CallchainContext(n)" if it has none.
 func (v CallchainContext) String() string { return enumString(v, "CallchainContext") }
 
-// BreakpointLen is a value from the enum that starts with HW_BREAKPOINT_LEN_1.
-type BreakpointLen uint64
-
-// The constants of type BreakpointLen.
-const (
-	HW_BREAKPOINT_LEN_1 BreakpointLen = 1
-	HW_BREAKPOINT_LEN_2 BreakpointLen = 2
-	HW_BREAKPOINT_LEN_3 BreakpointLen = 3
-	HW_BREAKPOINT_LEN_4 BreakpointLen = 4
-	HW_BREAKPOINT_LEN_5 BreakpointLen = 5
-	HW_BREAKPOINT_LEN_6 BreakpointLen = 6
-	HW_BREAKPOINT_LEN_7 BreakpointLen = 7
-	HW_BREAKPOINT_LEN_8 BreakpointLen = 8
-)
-
-var namesOfBreakpointLen = []named[BreakpointLen]{
-	{HW_BREAKPOINT_LEN_1, "HW_BREAKPOINT_LEN_1"},
-	{HW_BREAKPOINT_LEN_2, "HW_BREAKPOINT_LEN_2"},
-	{HW_BREAKPOINT_LEN_3, "HW_BREAKPOINT_LEN_3"},
-	{HW_BREAKPOINT_LEN_4, "HW_BREAKPOINT_LEN_4"},
-	{HW_BREAKPOINT_LEN_5, "HW_BREAKPOINT_LEN_5"},
-	{HW_BREAKPOINT_LEN_6, "HW_BREAKPOINT_LEN_6"},
-	{HW_BREAKPOINT_LEN_7, "HW_BREAKPOINT_LEN_7"},
-	{HW_BREAKPOINT_LEN_8, "HW_BREAKPOINT_LEN_8"},
-}
-
-func (BreakpointLen) names() []named[BreakpointLen] { return namesOfBreakpointLen }
-
-// String returns the C name of v, or "BreakpointLen(n)" if it has none.
-func (v BreakpointLen) String() string { return enumString(v, "BreakpointLen") }
-
-// BreakpointType is a value from the enum that starts with HW_BREAKPOINT_EMPTY.
-type BreakpointType uint32
-
-// The constants of type BreakpointType.
-const (
-	HW_BREAKPOINT_EMPTY   BreakpointType = 0
-	HW_BREAKPOINT_R       BreakpointType = 1
-	HW_BREAKPOINT_W       BreakpointType = 2
-	HW_BREAKPOINT_RW      BreakpointType = 3
-	HW_BREAKPOINT_X       BreakpointType = 4
-	HW_BREAKPOINT_INVALID BreakpointType = 7
-)
-
-var namesOfBreakpointType = []named[BreakpointType]{
-	{HW_BREAKPOINT_EMPTY, "HW_BREAKPOINT_EMPTY"},
-	{HW_BREAKPOINT_R, "HW_BREAKPOINT_R"},
-	{HW_BREAKPOINT_W, "HW_BREAKPOINT_W"},
-	{HW_BREAKPOINT_RW, "HW_BREAKPOINT_RW"},
-	{HW_BREAKPOINT_X, "HW_BREAKPOINT_X"},
-	{HW_BREAKPOINT_INVALID, "HW_BREAKPOINT_INVALID"},
-}
-
-func (BreakpointType) names() []named[BreakpointType] { return namesOfBreakpointType }
-
-// String returns the C name of v, or "BreakpointType(n)" if it has none.
-func (v BreakpointType) String() string { return enumString(v, "BreakpointType") }
-
 // RecordMisc is a set of flags from the PERF_RECORD_MISC_* macros.
 type RecordMisc uint16
 
@@ -1227,3 +1169,61 @@ func (MemRegion) names() []named[MemRegion] { return namesOfMemRegion }
 
 // String returns the C name of v, or "MemRegion(n)" if it has none.
 func (v MemRegion) String() string { return enumString(v, "MemRegion") }
+
+// BreakpointLen is a value from the enum that starts with HW_BREAKPOINT_LEN_1.
+type BreakpointLen uint64
+
+// The constants of type BreakpointLen.
+const (
+	HW_BREAKPOINT_LEN_1 BreakpointLen = 1
+	HW_BREAKPOINT_LEN_2 BreakpointLen = 2
+	HW_BREAKPOINT_LEN_3 BreakpointLen = 3
+	HW_BREAKPOINT_LEN_4 BreakpointLen = 4
+	HW_BREAKPOINT_LEN_5 BreakpointLen = 5
+	HW_BREAKPOINT_LEN_6 BreakpointLen = 6
+	HW_BREAKPOINT_LEN_7 BreakpointLen = 7
+	HW_BREAKPOINT_LEN_8 BreakpointLen = 8
+)
+
+var namesOfBreakpointLen = []named[BreakpointLen]{
+	{HW_BREAKPOINT_LEN_1, "HW_BREAKPOINT_LEN_1"},
+	{HW_BREAKPOINT_LEN_2, "HW_BREAKPOINT_LEN_2"},
+	{HW_BREAKPOINT_LEN_3, "HW_BREAKPOINT_LEN_3"},
+	{HW_BREAKPOINT_LEN_4, "HW_BREAKPOINT_LEN_4"},
+	{HW_BREAKPOINT_LEN_5, "HW_BREAKPOINT_LEN_5"},
+	{HW_BREAKPOINT_LEN_6, "HW_BREAKPOINT_LEN_6"},
+	{HW_BREAKPOINT_LEN_7, "HW_BREAKPOINT_LEN_7"},
+	{HW_BREAKPOINT_LEN_8, "HW_BREAKPOINT_LEN_8"},
+}
+
+func (BreakpointLen) names() []named[BreakpointLen] { return namesOfBreakpointLen }
+
+// String returns the C name of v, or "BreakpointLen(n)" if it has none.
+func (v BreakpointLen) String() string { return enumString(v, "BreakpointLen") }
+
+// BreakpointType is a value from the enum that starts with HW_BREAKPOINT_EMPTY.
+type BreakpointType uint32
+
+// The constants of type BreakpointType.
+const (
+	HW_BREAKPOINT_EMPTY   BreakpointType = 0
+	HW_BREAKPOINT_R       BreakpointType = 1
+	HW_BREAKPOINT_W       BreakpointType = 2
+	HW_BREAKPOINT_RW      BreakpointType = 3
+	HW_BREAKPOINT_X       BreakpointType = 4
+	HW_BREAKPOINT_INVALID BreakpointType = 7
+)
+
+var namesOfBreakpointType = []named[BreakpointType]{
+	{HW_BREAKPOINT_EMPTY, "HW_BREAKPOINT_EMPTY"},
+	{HW_BREAKPOINT_R, "HW_BREAKPOINT_R"},
+	{HW_BREAKPOINT_W, "HW_BREAKPOINT_W"},
+	{HW_BREAKPOINT_RW, "HW_BREAKPOINT_RW"},
+	{HW_BREAKPOINT_X, "HW_BREAKPOINT_X"},
+	{HW_BREAKPOINT_INVALID, "HW_BREAKPOINT_INVALID"},
+}
+
+func (BreakpointType) names() []named[BreakpointType] { return namesOfBreakpointType }
+
+// String returns the C name of v, or "BreakpointType(n)" if it has none.
+func (v BreakpointType) String() string { return enumString(v, "BreakpointType") }

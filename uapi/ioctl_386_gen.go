@@ -4,7 +4,7 @@
 
 package uapi
 
-// The ioctl requests, whose numbers depend on the architecture.
+// The ioctl requests, and any other constants that depend on the architecture.
 const (
 	PERF_EVENT_IOC_ENABLE            = 0x2400
 	PERF_EVENT_IOC_DISABLE           = 0x2401

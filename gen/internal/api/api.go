@@ -99,7 +99,29 @@ func (s *source) surface(goarch string) (surface, error) {
 			features.add(obj, "", obj.Type(), "")
 		}
 	}
+	for _, f := range files {
+		features.placeAliases(f)
+	}
 	return features, errors.Join(s.err, err)
+}
+
+// placeAliases gives each method that reads a field of its receiver the place of
+// that field. Such methods stand for the members of a union.
+func (s surface) placeAliases(f *ast.File) {
+	for _, decl := range f.Decls {
+		method, ok := decl.(*ast.FuncDecl)
+		if !ok || method.Recv.NumFields() != 1 || method.Body == nil || len(method.Body.List) != 1 {
+			continue
+		}
+		owner := types.ExprString(method.Recv.List[0].Type) + "."
+		alias, ok := s[owner+method.Name.Name]
+		for n := range ast.Preorder(method.Body) {
+			if field, isField := n.(*ast.SelectorExpr); ok && isField {
+				alias.place = s[owner+field.Sel.Name].place
+				s[owner+method.Name.Name] = alias
+			}
+		}
+	}
 }
 
 func (s surface) add(obj types.Object, owner string, typ types.Type, place string) {

@@ -57,7 +57,7 @@ func versionsFile(abi *model.ABI) *jen.File {
 	attr, _ := abi.Attr()
 	for _, v := range abi.Versions {
 		s := attr
-		s.Name, s.Size = fmt.Sprint(attr.Name, "V", v.N), v.Size
+		s.Name, s.Size = attr.Name+v.Name, v.Size
 		s.Fields = slices.DeleteFunc(slices.Clone(attr.Fields), func(field model.Field) bool { return field.End() > v.Size })
 		doc(f, "%s is the first %d bytes of struct %s: the size %s. Its size never changes.", s.Name, s.Size, s.CName, v.Macro)
 		structType(f, s, nil)
@@ -66,8 +66,8 @@ func versionsFile(abi *model.ABI) *jen.File {
 		f.Func().Params(jen.Id("a").Id(s.Name)).Id("Attr").Params().Id("Attr").
 			Add(oneLine(jen.Return(jen.Id("widen").Call(jen.Op("&").Id("a")))))
 
-		doc(f, "V%d returns a as an [%s], with Size set to %s. It fails with a [*FitError] if a later field is not zero.", v.N, s.Name, v.Macro)
-		f.Func().Params(jen.Id("a").Id("Attr")).Id(fmt.Sprint("V", v.N)).Params().Params(jen.Id(s.Name), jen.Error()).
+		doc(f, "%s returns a as an [%s], with Size set to %s. It fails with a [*FitError] if a later field is not zero.", v.Name, s.Name, v.Macro)
+		f.Func().Params(jen.Id("a").Id("Attr")).Id(v.Name).Params().Params(jen.Id(s.Name), jen.Error()).
 			Add(oneLine(jen.Return(jen.Id("narrow").Types(jen.Id(s.Name)).Call(jen.Id("a")))))
 	}
 	return f

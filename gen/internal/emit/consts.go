@@ -45,7 +45,7 @@ func constsFile(abi *model.ABI) *jen.File {
 
 func numberingFile(n model.Numbering) *jen.File {
 	f := newFile(n.GOARCHs...)
-	constBlock(f, "The ioctl requests, whose numbers depend on the architecture.", "", false, n.Consts)
+	constBlock(f, "The ioctl requests, and any other constants that depend on the architecture.", "", false, n.Consts)
 	return f
 }
 

@@ -67,3 +67,12 @@ func Pin() (*Tree, error) {
 	}
 	return t, nil
 }
+
+// Additions returns the C names that are added to the pin.
+func Additions() []string {
+	var names []string
+	for _, a := range additions {
+		names = append(names, a.name)
+	}
+	return names
+}

@@ -1,9 +1,7 @@
 package load
 
 import (
-	"cmp"
 	"fmt"
-	"maps"
 	"math/big"
 	"math/bits"
 	"slices"
@@ -22,7 +20,7 @@ func (u *unit) addEnum(spec *cc.EnumSpecifier) error {
 		if isPrivate(e.Token.SrcStr()) {
 			continue
 		}
-		c, err := u.newConst(e.Token, e.Value(), e.Type())
+		c, err := u.newConst(e.Token, e)
 		if err != nil {
 			return err
 		}
@@ -84,17 +82,10 @@ func guessEnum(name, origin string, consts []model.Const) model.Enum {
 	return model.Enum{Name: name, Origin: origin, Base: integer(8, signed), Flags: !signed && others == 0 && lone > 2}
 }
 
-// addMacros adds the macros of the translated files, in their order.
+// addMacros adds the macros of a header, in their order.
 func (u *unit) addMacros(t *translation) error {
-	macros := slices.DeleteFunc(slices.Collect(maps.Values(t.Macros)), func(m *cc.Macro) bool {
-		// One with no body guards against a second inclusion.
-		return !t.own(m) || isPrivate(m.Name.SrcStr()) || len(m.ReplacementList()) == 0
-	})
-	slices.SortFunc(macros, func(a, b *cc.Macro) int {
-		p, q := a.Position(), b.Position()
-		return cmp.Or(cmp.Compare(p.Filename, q.Filename), cmp.Compare(p.Offset, q.Offset))
-	})
-	for _, m := range macros {
+	values := t.values()
+	for _, m := range t.macros {
 		name := m.Name.SrcStr()
 		if m.IsFnLike {
 			if _, ok := functionMacros[name]; !ok {
@@ -106,7 +97,7 @@ func (u *unit) addMacros(t *translation) error {
 		if body := m.ReplacementList(); len(body) == 1 && body[0].SrcStr() == name && u.names[u.constName(name)] != "" {
 			continue // it only lets #ifdef see an enumerator
 		}
-		c, err := u.newConst(m.Name, m.Value(), m.Type())
+		c, err := u.newConst(m.Name, values[name])
 		if err != nil {
 			return err
 		}
@@ -144,31 +135,6 @@ func (u *unit) enum(name string) *model.Enum {
 		return &u.Enums[i]
 	}
 	return nil
-}
-
-// newConst declares a constant. The parser picks the Go type of a value with no
-// regard to its C type, which alone says whether the top bit is a sign.
-func (u *unit) newConst(name cc.Token, value cc.Value, typ cc.Type) (model.Const, error) {
-	c := model.Const{Name: u.constName(name.SrcStr()), CName: name.SrcStr(), Pos: position(&name)}
-	var word uint64
-	switch v := value.(type) {
-	case cc.Int64Value:
-		word = uint64(v)
-	case cc.UInt64Value:
-		word = uint64(v)
-	default:
-		typ = nil
-	}
-	if typ == nil || !cc.IsIntegerType(typ) || typ.Size() > 8 {
-		return c, unsupported(c.Pos, "%s, which is not an integer constant of up to 64 bits", c.CName)
-	}
-	spare := 64 - 8*typ.Size()
-	if cc.IsSignedInteger(typ) {
-		c.Value = big.NewInt(int64(word<<spare) >> spare)
-	} else {
-		c.Value = new(big.Int).SetUint64(word << spare >> spare)
-	}
-	return c, u.names.declare(c.Pos, c.Name)
 }
 
 // finishEnums checks that each enum's constants fit its type, and picks the

@@ -17,13 +17,12 @@ import (
 	"github.com/perfloom/perfloom/gen/internal/model"
 )
 
-// Load describes the ABI of a tree on the given architectures, which it must
-// hold. An error names the file and line of the first thing that has no
-// faithful translation.
-func Load(tree *headers.Tree, archs []headers.Arch) (*model.ABI, error) {
+// Load describes the ABI of a tree on every architecture that it holds. An error
+// names the file and line of the first thing that has no faithful translation.
+func Load(tree *headers.Tree) (*model.ABI, error) {
 	used := map[string]bool{}
 	var units []*unit
-	for _, arch := range archs {
+	for _, arch := range tree.Archs() {
 		files, err := appendOptional([]headers.File{tree.PerfEvent}, tree, arch, headers.HWBreakpoint)
 		if err != nil {
 			return nil, err
@@ -43,7 +42,10 @@ func Load(tree *headers.Tree, archs []headers.Arch) (*model.ABI, error) {
 	if abi.Versions, err = versions(tree.PerfEvent.Path, &abi.Decls); err != nil {
 		return nil, err
 	}
-	if abi.Registers, err = registers(tree, archs, units[0].names, used); err != nil {
+	if err := declareVersions(abi, units[0].names); err != nil {
+		return nil, err
+	}
+	if abi.Registers, err = registers(tree, units[0].names, used); err != nil {
 		return nil, err
 	}
 	if tree.Pinned {
@@ -62,9 +64,9 @@ func appendOptional(files []headers.File, tree *headers.Tree, arch headers.Arch,
 }
 
 // registers reads each family's perf_regs.h into the package's scope.
-func registers(tree *headers.Tree, archs []headers.Arch, names scope, used map[string]bool) ([]model.Registers, error) {
+func registers(tree *headers.Tree, names scope, used map[string]bool) ([]model.Registers, error) {
 	var sets []model.Registers
-	for _, arch := range archs {
+	for _, arch := range tree.Archs() {
 		if slices.ContainsFunc(sets, func(r model.Registers) bool { return r.Family == arch.Family }) {
 			continue
 		}
@@ -100,7 +102,7 @@ func versions(path string, d *model.Decls) ([]model.Version, error) {
 	var found []model.Version
 	for _, c := range d.Consts {
 		digits, ok := strings.CutPrefix(c.Name, prefix)
-		n, err := strconv.Atoi(digits)
+		n, err := strconv.ParseUint(digits, 10, 16)
 		if !ok || err != nil {
 			continue
 		}
@@ -110,7 +112,7 @@ func versions(path string, d *model.Decls) ([]model.Version, error) {
 		} else if c.Value.Int64()%8 != 0 {
 			return nil, fmt.Errorf("%s: %s is %v, which is not a multiple of 8", c.Pos, c.Name, c.Value)
 		}
-		found = append(found, model.Version{N: n, Macro: c.Name, Size: int(c.Value.Int64())})
+		found = append(found, model.Version{N: int(n), Name: fmt.Sprint("V", n), Macro: c.Name, Size: int(c.Value.Int64())})
 	}
 	slices.SortFunc(found, func(a, b model.Version) int { return cmp.Compare(a.N, b.N) })
 	if len(found) == 0 {
@@ -122,6 +124,17 @@ func versions(path string, d *model.Decls) ([]model.Version, error) {
 		}
 	}
 	return found, nil
+}
+
+// declareVersions claims the name of each version's type, and of the method of
+// Attr that converts to it.
+func declareVersions(abi *model.ABI, names scope) error {
+	attr, _ := abi.Attr()
+	members, err := structScope(attr)
+	for _, v := range abi.Versions {
+		err = cmp.Or(err, names.declare(attr.Pos, attr.Name+v.Name), members.declare(attr.Pos, v.Name))
+	}
+	return err
 }
 
 // checkQuirks reports the entries of quirks.go that applied to nothing.

@@ -47,7 +47,7 @@ func merge(units []*unit) (*model.ABI, error) {
 func addLayout(abi *model.ABI, u *unit) {
 	for i, l := range abi.Layouts {
 		if l.BigEndian == u.arch.BigEndian {
-			abi.Layouts[i].GOARCHs = append(l.GOARCHs, u.arch.GOARCH)
+			abi.Layouts[i].GOARCHs = append(abi.Layouts[i].GOARCHs, u.arch.GOARCH)
 			return
 		}
 	}
@@ -58,7 +58,7 @@ func addNumbering(abi *model.ABI, goarch string, consts []model.Const) {
 	same := func(a, b model.Const) bool { return a.Name == b.Name && a.Value.Cmp(b.Value) == 0 }
 	for i, n := range abi.Numberings {
 		if slices.EqualFunc(n.Consts, consts, same) {
-			abi.Numberings[i].GOARCHs = append(n.GOARCHs, goarch)
+			abi.Numberings[i].GOARCHs = append(abi.Numberings[i].GOARCHs, goarch)
 			return
 		}
 	}

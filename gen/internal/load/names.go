@@ -44,7 +44,10 @@ func (u *unit) constName(cName string) string {
 	return u.family + "_" + cName
 }
 
-func capitalize(s string) string { return strings.ToUpper(s[:1]) + s[1:] }
+func capitalize(s string) string {
+	n := min(len(s), 1)
+	return strings.ToUpper(s[:n]) + s[n:]
+}
 
 // A scope holds the Go names of a package or a type, each with the place in a
 // header that it came from.

@@ -2,76 +2,123 @@ package load
 
 import (
 	"bytes"
-	"encoding/binary"
+	"cmp"
 	"errors"
 	"fmt"
-	"io/fs"
-	"path/filepath"
+	"maps"
+	"regexp"
+	"slices"
+	"strconv"
 	"strings"
-	"time"
 
 	"modernc.org/cc/v4"
 
 	"github.com/perfloom/perfloom/gen/internal/headers"
 )
 
-// Limits on what reaches the C parser, which recurses and expands macros
-// without any of its own.
+// The names of the sources that come before and after a header.
 const (
-	maxNesting   = 64
-	maxExpansion = 1 << 19 // tokens; the pin needs about a twentieth
+	predefinedName = "<predefined>"
+	probesName     = "<probes>"
 )
 
-// borrowedABIs names, for architectures that cc does not know, one that differs
-// only in byte order.
-var borrowedABIs = map[string]string{"mips": "arm", "mipsle": "arm", "mips64": "mips64le", "ppc64": "ppc64le"}
-
-const predefinedName = "<predefined>"
-
-// A translation is some headers as one architecture's compiler sees them.
+// A translation is a header as one architecture's compiler sees it.
 type translation struct {
 	*cc.AST
+	macros   []*cc.Macro // the header's own that have a body, in its order
 	included map[string]bool
 }
 
-// translate parses and type-checks files, with no help from a C compiler.
-func translate(tree *headers.Tree, arch headers.Arch, files []headers.File) (_ *translation, err error) {
-	defer func() {
-		// cc panics on some malformed input.
-		if r := recover(); r != nil {
-			err = fmt.Errorf("%s: the C parser gave up: %v", files[0].Path, r)
-		}
-	}()
+// translate parses and type-checks a header, with no help from a C compiler.
+//
+// It does so twice: to list the macros, and then with each as the initial value
+// of a variable. The parser can evaluate macros by itself, but gives no reason
+// when it fails, and never finishes some that are malformed.
+func translate(tree *headers.Tree, arch headers.Arch, f headers.File) (*translation, error) {
 	abi, err := newABI(arch)
 	if err != nil {
 		return nil, err
 	}
-	sources := []cc.Source{{Name: predefinedName, Value: predefined(arch, abi)}}
-	for _, f := range files {
-		if err := checkNesting(f); err != nil {
-			return nil, err
-		}
-		sources = append(sources, cc.Source{Name: f.Path, Value: string(f.Text)})
+	if err := checkNesting(f); err != nil {
+		return nil, err
 	}
-	includes := &includeFS{tree: tree, arch: arch, opened: map[string]bool{predefinedName: true}}
-	ast, err := cc.Translate(&cc.Config{
+	t := &translation{included: map[string]bool{predefinedName: true, probesName: true}}
+	includes := &includeFS{tree: tree, arch: arch, opened: t.included}
+	config := &cc.Config{
 		ABI:             abi,
 		FS:              includes,
 		FSOnly:          true,
 		IncludePaths:    []string{"@", "."},
 		SysIncludePaths: []string{"."},
-		EvalAllMacros:   true,
 		ExpansionLimit:  maxExpansion,
 		Header:          true,
 		ABILayout:       true,
-	}, sources)
-	if err != nil {
-		return nil, errors.Join(includes.err, firstLines(err))
+		SourceCache:     &cc.SourceCache{},
 	}
-	return &translation{ast, includes.opened}, nil
+	sources := []cc.Source{
+		{Name: predefinedName, Value: predefined(arch, abi)},
+		{Name: f.Path, Value: string(f.Text) + trailer},
+	}
+	if t.AST, err = supervise(cc.Parse, config, sources); err != nil {
+		return nil, parseError(f, errors.Join(includes.err, err))
+	}
+	t.macros = slices.DeleteFunc(slices.Collect(maps.Values(t.Macros)), func(m *cc.Macro) bool {
+		// One with no body guards against a second inclusion.
+		return !t.own(m) || isPrivate(m.Name.SrcStr()) || len(m.ReplacementList()) == 0
+	})
+	slices.SortFunc(t.macros, func(a, b *cc.Macro) int { return cmp.Compare(a.Position().Offset, b.Position().Offset) })
+
+	sources = append(sources, cc.Source{Name: probesName, Value: probes(t.macros) + trailer})
+	if t.AST, err = supervise(cc.Translate, config, sources); err != nil {
+		return nil, parseError(f, t.blameMacro(err))
+	}
+	return t, nil
 }
 
-// own reports whether n is in a translated file and not in one that it includes.
+const probePrefix = "__value_of_"
+
+// probes declares a variable for each macro. Line n is for macro n.
+func probes(macros []*cc.Macro) string {
+	var b strings.Builder
+	for _, m := range macros {
+		if !m.IsFnLike {
+			fmt.Fprintf(&b, "long long %s%s = (%[2]s);", probePrefix, m.Name.SrcStr())
+		}
+		b.WriteByte('\n')
+	}
+	return b.String()
+}
+
+var probeError = regexp.MustCompile(`^` + probesName + `:(\d+):\d+: (.*)`)
+
+// blameMacro moves an error in a probe to the macro that caused it.
+func (t *translation) blameMacro(err error) error {
+	match := probeError.FindStringSubmatch(err.Error())
+	if match == nil || len(t.macros) == 0 {
+		return err
+	}
+	line, _ := strconv.Atoi(match[1]) // digits, by the pattern
+	m := t.macros[min(max(line, 1), len(t.macros))-1]
+	return unsupported(position(m), "%s: %s", m.Name.SrcStr(), match[2])
+}
+
+// values returns the expression that each probed macro expands to, by name.
+func (t *translation) values() map[string]cc.ExpressionNode {
+	values := map[string]cc.ExpressionNode{}
+	for list := t.TranslationUnit; list != nil; list = list.TranslationUnit {
+		decl := list.ExternalDeclaration.Declaration
+		if decl == nil || decl.InitDeclaratorList == nil {
+			continue
+		}
+		d := decl.InitDeclaratorList.InitDeclarator
+		if name, ok := strings.CutPrefix(d.Declarator.Name(), probePrefix); ok && d.Initializer != nil {
+			values[name] = d.Initializer.AssignmentExpression
+		}
+	}
+	return values
+}
+
+// own reports whether n is in the header and not in one that it includes.
 func (t *translation) own(n cc.Node) bool {
 	name := n.Position().Filename
 	return name != "" && !t.included[name]
@@ -83,105 +130,19 @@ func position(n cc.Node) string {
 	return fmt.Sprintf("%s:%d", p.Filename, p.Line)
 }
 
-// firstLines shortens a list of the parser's errors, most of which follow from
-// the first.
-func firstLines(err error) error {
+// parseError keeps the first few of the parser's errors, since the others follow
+// from them, and makes sure that the first of all names the header.
+func parseError(f headers.File, err error) error {
 	const keep = 3
 	lines := strings.SplitN(err.Error(), "\n", keep+1)
-	return errors.New(strings.Join(lines[:min(len(lines), keep)], "\n"))
-}
-
-func newABI(arch headers.Arch) (*cc.ABI, error) {
-	goarch := arch.GOARCH
-	if borrowed, ok := borrowedABIs[goarch]; ok {
-		goarch = borrowed
-	}
-	abi, err := cc.NewABI("linux", goarch)
-	if err != nil {
-		return nil, err
-	}
-	abi.ByteOrder = binary.LittleEndian
-	if arch.BigEndian {
-		abi.ByteOrder = binary.BigEndian
-	}
-	return abi, nil
-}
-
-// predefined returns what a compiler knows before it reads any file.
-func predefined(arch headers.Arch, abi *cc.ABI) string {
-	order := 1234
-	if arch.BigEndian {
-		order = 4321
-	}
-	var b strings.Builder
-	fmt.Fprintf(&b, `int __predefined_declarator;
-typedef unsigned long __predefined_size_t;
-#define __linux__ 1
-#define __GNUC__ 4
-#define __extension__
-#define __CHAR_BIT__ 8
-#define __SIZEOF_LONG__ %d
-#define __SIZEOF_POINTER__ __SIZEOF_LONG__
-#define __ORDER_LITTLE_ENDIAN__ 1234
-#define __ORDER_BIG_ENDIAN__ 4321
-#define __BYTE_ORDER__ %d
-`, abi.Types[cc.Long].Size, order)
-	for _, define := range arch.Defines {
-		name, value, ok := strings.Cut(define, "=")
-		if !ok {
-			value = "1"
-		}
-		fmt.Fprintf(&b, "#define %s %s\n", name, value)
-	}
-	return b.String()
-}
-
-// checkNesting refuses brackets that nest deeper than any header's do. Those in
-// comments count too, so the depth never goes below zero.
-func checkNesting(f headers.File) error {
-	depth, line := 0, 1
-	for _, c := range f.Text {
-		switch c {
-		case '\n':
-			line++
-		case '(', '[', '{':
-			if depth++; depth > maxNesting {
-				return fmt.Errorf("%s:%d: brackets nest deeper than the limit of %d", f.Path, line, maxNesting)
-			}
-		case ')', ']', '}':
-			depth = max(depth-1, 0)
+	lines = lines[:min(len(lines), keep)]
+	for i, line := range lines {
+		if rest, atEnd := strings.CutPrefix(line, "-:"); atEnd {
+			lines[i] = fmt.Sprintf("%s:%d:%s", f.Path, bytes.Count(f.Text, []byte("\n")), rest)
 		}
 	}
-	return nil
-}
-
-// includeFS serves #include from a tree, and notes what was asked for.
-type includeFS struct {
-	tree   *headers.Tree
-	arch   headers.Arch
-	opened map[string]bool
-	err    error // why a file that exists could not be read: cc only says "not found"
-}
-
-func (s *includeFS) Open(name string) (fs.File, error) {
-	f, err := s.tree.Include(s.arch, name)
-	if err != nil {
-		if !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, fs.ErrInvalid) {
-			s.err = err
-		}
-		return nil, err
+	if !strings.HasPrefix(lines[0], f.Path) {
+		lines[0] = f.Path + ": " + lines[0]
 	}
-	s.opened[filepath.FromSlash(name)] = true
-	return memFile{bytes.NewReader(f.Text)}, nil
+	return errors.New(strings.Join(lines, "\n"))
 }
-
-// A memFile is a regular file in memory, and its own FileInfo.
-type memFile struct{ *bytes.Reader }
-
-func (f memFile) Stat() (fs.FileInfo, error) { return f, nil }
-func (memFile) Close() error                 { return nil }
-func (memFile) Name() string                 { return "" }
-func (memFile) Mode() fs.FileMode            { return 0o444 }
-func (memFile) ModTime() time.Time           { return time.Time{} }
-func (memFile) IsDir() bool                  { return false }
-func (memFile) Sys() any                     { return nil }

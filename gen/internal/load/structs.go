@@ -92,9 +92,10 @@ func (u *unit) addStruct(tag, pos string, r record) error {
 	if err := checkLayout(s); err != nil {
 		return err
 	}
-	if err := nameFields(&s); err != nil {
+	if _, err := structScope(s); err != nil {
 		return err
 	}
+	hideReserved(s.Fields)
 	u.Structs = append(u.Structs, s)
 	return u.names.declare(pos, s.Name, "Sizeof"+s.Name)
 }
@@ -164,25 +165,30 @@ func checkLayout(s model.Struct) error {
 	return nil
 }
 
-// nameFields checks that the names in a struct are distinct, and then hides the
-// reserved ones.
-func nameFields(s *model.Struct) error {
+// structScope returns the exported names of a struct's fields and methods.
+func structScope(s model.Struct) (scope, error) {
 	names := newScope()
 	if s.Name == model.AttrName {
 		names = newScope("Append", "Attr", "Clear", "Fields", "Fits", "MinSize")
 	}
-	for i, f := range s.Fields {
-		if err := names.declare(f.Pos, f.Name); err != nil {
-			return err
+	for _, f := range s.Fields {
+		if err := names.declare(f.Pos, capitalize(f.Name)); err != nil {
+			return names, err
 		}
 		for _, m := range f.Aliases {
 			if err := names.declare(m.Pos, m.Name, "Set"+m.Name); err != nil {
-				return err
+				return names, err
 			}
 		}
+	}
+	return names, nil
+}
+
+// hideReserved unexports the fields that a later header may give a name.
+func hideReserved(fields []model.Field) {
+	for i, f := range fields {
 		if reservedName.MatchString(f.CName) {
-			s.Fields[i].Name = strings.ToLower(f.Name[:1]) + f.Name[1:]
+			fields[i].Name = strings.ToLower(f.Name[:1]) + f.Name[1:]
 		}
 	}
-	return nil
 }

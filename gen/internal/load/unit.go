@@ -21,31 +21,25 @@ type unit struct {
 // read translates files and adds what they declare. Constants come first, so
 // that fields can have their types.
 func (u *unit) read(tree *headers.Tree, files ...headers.File) error {
-	t, err := translate(tree, u.arch, files)
-	if err != nil {
-		return err
-	}
 	var records []*cc.StructOrUnionSpecifier
-	for list := t.TranslationUnit; list != nil; list = list.TranslationUnit {
-		d := list.ExternalDeclaration
-		if d == nil || d.Case == cc.ExternalDeclarationEmpty || !t.own(d) {
-			continue
-		}
-		spec, err := typeDefinition(d)
-		switch {
-		case err != nil:
+	for _, f := range files {
+		t, err := translate(tree, u.arch, f)
+		if err != nil {
 			return err
-		case spec == nil:
-		case spec.EnumSpecifier != nil:
-			if err := u.addEnum(spec.EnumSpecifier); err != nil {
+		}
+		enums, more, err := t.definitions()
+		if err != nil {
+			return err
+		}
+		records = append(records, more...)
+		for _, e := range enums {
+			if err := u.addEnum(e); err != nil {
 				return err
 			}
-		case spec.StructOrUnionSpecifier.Case == cc.StructOrUnionSpecifierDef:
-			records = append(records, spec.StructOrUnionSpecifier)
 		}
-	}
-	if err := u.addMacros(t); err != nil {
-		return err
+		if err := u.addMacros(t); err != nil {
+			return err
+		}
 	}
 	if err := u.finishEnums(); err != nil {
 		return err
@@ -58,8 +52,30 @@ func (u *unit) read(tree *headers.Tree, files ...headers.File) error {
 	return nil
 }
 
+// definitions returns the enums, structs and unions of the header, which must
+// declare nothing else.
+func (t *translation) definitions() (enums []*cc.EnumSpecifier, records []*cc.StructOrUnionSpecifier, err error) {
+	for list := t.TranslationUnit; list != nil; list = list.TranslationUnit {
+		d := list.ExternalDeclaration
+		if d == nil || d.Case == cc.ExternalDeclarationEmpty || !t.own(d) {
+			continue
+		}
+		switch spec, err := typeDefinition(d); {
+		case err != nil:
+			return nil, nil, err
+		case spec == nil:
+		case spec.EnumSpecifier != nil:
+			enums = append(enums, spec.EnumSpecifier)
+		case spec.StructOrUnionSpecifier.Case == cc.StructOrUnionSpecifierDef:
+			records = append(records, spec.StructOrUnionSpecifier)
+		}
+	}
+	return enums, records, nil
+}
+
 // typeDefinition returns the enum, struct or union that is all that d
-// declares, or nil for a static assertion, which the parser has checked.
+// declares. It is nil for a lone semicolon, and for a static assertion, which
+// the parser has checked.
 func typeDefinition(d *cc.ExternalDeclaration) (*cc.TypeSpecifier, error) {
 	switch decl := d.Declaration; {
 	case decl == nil:
@@ -68,6 +84,8 @@ func typeDefinition(d *cc.ExternalDeclaration) (*cc.TypeSpecifier, error) {
 		return nil, nil
 	case decl.Case != cc.DeclarationDecl || decl.InitDeclaratorList != nil:
 		return nil, unsupported(position(d), "a typedef, variable or prototype")
+	case decl.DeclarationSpecifiers == nil:
+		return nil, nil
 	}
 	for specs := d.Declaration.DeclarationSpecifiers; specs != nil; specs = specs.DeclarationSpecifiers {
 		if t := specs.TypeSpecifier; t != nil && (t.EnumSpecifier != nil || t.StructOrUnionSpecifier != nil) {

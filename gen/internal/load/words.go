@@ -22,7 +22,7 @@ func (u *unit) bitfieldRun(s *model.Struct, rest []*cc.Field) (field model.Field
 	offset := int(rest[0].Offset()) / size * size
 	var members []model.Member
 	for ; n < len(rest) && rest[n].IsBitfield() && int(rest[n].Offset()) < offset+size; n++ {
-		if members, err = u.appendMembers(members, s.CName, pos, rest[n], -offset, size); err != nil {
+		if members, err = u.appendMembers(members, s.CName, rest[n], -offset, size); err != nil {
 			return field, 0, err
 		}
 	}
@@ -90,7 +90,7 @@ func (u *unit) unionMembers(tag, pos string, union record) (members []model.Memb
 		return nil, unsupported(pos, "a union of %d bytes", union.Size())
 	}
 	for _, f := range fields(union) {
-		if members, err = u.appendMembers(members, tag, pos, f, 0, int(union.Size())); err != nil {
+		if members, err = u.appendMembers(members, tag, f, 0, int(union.Size())); err != nil {
 			return nil, err
 		}
 	}
@@ -103,7 +103,7 @@ func (u *unit) unionMembers(tag, pos string, union record) (members []model.Memb
 // appendMembers appends f, or the fields of f if it is an anonymous struct or
 // union. The record that declares f starts at offset base in a word of size
 // bytes.
-func (u *unit) appendMembers(members []model.Member, tag, pos string, f *cc.Field, base, size int) (_ []model.Member, err error) {
+func (u *unit) appendMembers(members []model.Member, tag string, f *cc.Field, base, size int) (_ []model.Member, err error) {
 	offset := base + int(f.Offset())
 	if f.Name() != "" {
 		m, err := u.newMember(tag, f, offset, size)
@@ -111,7 +111,7 @@ func (u *unit) appendMembers(members []model.Member, tag, pos string, f *cc.Fiel
 	}
 	if inner, ok := f.Type().(record); ok {
 		for _, g := range fields(inner) {
-			if members, err = u.appendMembers(members, tag, pos, g, offset, size); err != nil {
+			if members, err = u.appendMembers(members, tag, g, offset, size); err != nil {
 				return nil, err
 			}
 		}

@@ -36,6 +36,7 @@ type Decls struct {
 // A Version is a prefix of the attr that a PERF_ATTR_SIZE_VERn macro names.
 type Version struct {
 	N     int
+	Name  string // V0, V1 and so on
 	Macro string
 	Size  int
 }
