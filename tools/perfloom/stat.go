@@ -1,0 +1,298 @@
+//go:build linux
+
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/perfloom/perfloom/perf"
+	"github.com/perfloom/perfloom/perf/event"
+)
+
+func init() { register("", newStat) }
+
+const defaultStatEvents = "task-clock,context-switches,cpu-migrations,page-faults,cycles,instructions,branches,branch-misses"
+
+type statFlags struct {
+	target   targetFlags
+	report   reportFlags
+	events   []string
+	interval uint32
+	perCPU   bool
+}
+
+func newStat() *cobra.Command {
+	var f statFlags
+	cmd := &cobra.Command{
+		Use:   "stat [-e EVENTS] [-p PID | -G CGROUP | -a] [-I MS] [-- CMD...]",
+		Short: "Count events",
+		Long: `Count events in a command, a process, a cgroup or the whole machine.
+
+Beside -p, -G or -a, the command only sets the duration. Without one, counting
+ends at SIGINT or SIGTERM, or when the process of -p exits. Events that this
+machine or this user cannot count are reported with the reason.`,
+		Example: `  perfloom stat -- make
+  perfloom stat -e '{cycles,instructions}:u,page-faults' -p 1234 -- sleep 5
+  perfloom stat -e task-clock -G system.slice/db.service -I 1000 --json`,
+		RunE: f.run,
+	}
+	f.target.register(cmd)
+	f.target.registerLimits(cmd)
+	f.report.add(cmd)
+	cmd.Flags().StringArrayVarP(&f.events, "event", "e", nil, "count `EVENTS`, in perf's syntax; may be repeated")
+	cmd.Flags().Uint32VarP(&f.interval, "interval-print", "I", 0, "print the counts of every `MS` milliseconds")
+	cmd.Flags().BoolVarP(&f.perCPU, "no-aggr", "A", false, "print each CPU's counts")
+	return cmd
+}
+
+// parseEvents parses the values of -e, or the default if there are none.
+func parseEvents(lists []string, fallback string) ([]event.Event, error) {
+	if len(lists) == 0 {
+		lists = []string{fallback}
+	}
+	var events []event.Event
+	for _, list := range lists {
+		more, err := event.Parse(list)
+		if err != nil {
+			return nil, err
+		}
+		events = append(events, more...)
+	}
+	return events, nil
+}
+
+// A measurement is an open counter or sampler.
+type measurement interface {
+	Events() []event.Event
+	UncertainThreads() []int
+}
+
+// noteShortfalls says where a measurement covers less than was asked for.
+func noteShortfalls(r *report, asked []event.Event, m measurement) {
+	opened := m.Events()
+	for i, ev := range asked {
+		if opened[i].Attr.Flags.ExcludeKernel() && !ev.Attr.Flags.ExcludeKernel() {
+			r.note("measuring user mode only (:u); to include the kernel, grant CAP_PERFMON or run: sysctl kernel.perf_event_paranoid=1")
+			break
+		}
+	}
+	if tids := m.UncertainThreads(); len(tids) > 0 {
+		r.note("threads %v started while the events were being opened, and may be left out", tids)
+	}
+}
+
+func (f *statFlags) run(cmd *cobra.Command, args []string) error {
+	events, err := parseEvents(f.events, defaultStatEvents)
+	if err != nil {
+		return err
+	}
+	w, err := f.target.begin(cmd, args)
+	if err != nil {
+		return err
+	}
+	defer w.close()
+	if f.perCPU && f.target.cpus == "" {
+		w.target = w.target.OnCPUs()
+	}
+	counter, err := perf.Count(w.target, perf.CountOptions{Disabled: true, Partial: true, UserFallback: true}, events...)
+	if err != nil {
+		return err
+	}
+	defer counter.Close()
+	refusals, err := refusalsOf(counter)
+	if err != nil {
+		return err
+	}
+
+	return f.report.write(cmd, w.command != nil, func(r *report) error {
+		noteShortfalls(r, events, counter)
+		p := &statPrinter{report: r, counter: counter, flags: f, began: time.Now()}
+		if err := counter.Enable(); err != nil {
+			return err
+		}
+		ctx, err := w.start()
+		if err != nil {
+			return err
+		}
+		if err := p.follow(ctx); err != nil {
+			return err
+		}
+		p.explain(refusals)
+		return w.wait()
+	})
+}
+
+// refusalsOf returns why events were not opened. It fails if none was.
+func refusalsOf(counter *perf.Counter) ([]error, error) {
+	readings, err := counter.Append(nil)
+	if err != nil {
+		return nil, err
+	}
+	var refusals []error
+	for _, r := range readings {
+		if r.Err != nil {
+			refusals = append(refusals, r.Err)
+		}
+	}
+	if len(refusals) == len(readings) {
+		return nil, errors.Join(refusals...)
+	}
+	return refusals, nil
+}
+
+// A statPrinter prints what a counter has counted since it last did.
+type statPrinter struct {
+	*report
+	counter *perf.Counter
+	flags   *statFlags
+	began   time.Time
+	last    []perf.Reading
+}
+
+// follow prints at every interval, and a last time when ctx ends.
+func (p *statPrinter) follow(ctx context.Context) error {
+	var tick <-chan time.Time
+	if p.flags.interval > 0 {
+		tick = time.Tick(time.Duration(p.flags.interval) * time.Millisecond)
+	}
+	for {
+		select {
+		case <-tick:
+			if err := p.print(); err != nil {
+				return err
+			}
+		case <-ctx.Done():
+			if err := p.counter.Disable(); err != nil {
+				return err
+			}
+			return p.print()
+		}
+	}
+}
+
+func (p *statPrinter) print() error {
+	read := p.counter.Append
+	if p.flags.perCPU {
+		read = p.counter.AppendPerCPU
+	}
+	readings, err := read(nil)
+	if err != nil {
+		return err
+	}
+	elapsed := time.Since(p.began)
+	for i, r := range readings {
+		if p.last != nil {
+			r = r.Sub(p.last[i])
+		}
+		if !p.json {
+			p.line(r, elapsed)
+		} else if err := p.object(newStatObject(r, elapsed)); err != nil {
+			return err
+		}
+	}
+	if !p.json && p.flags.interval == 0 {
+		p.printf("\n%18.6f s     elapsed\n", elapsed.Seconds())
+	}
+	p.last = readings
+	return p.Flush()
+}
+
+func (p *statPrinter) line(r perf.Reading, elapsed time.Duration) {
+	if p.flags.interval > 0 {
+		p.printf("%10.3f ", elapsed.Seconds())
+	}
+	if r.CPU >= 0 {
+		p.printf("CPU%-4d", r.CPU)
+	} else if p.flags.perCPU {
+		p.printf("%7s", "")
+	}
+	value, counted := r.Value()
+	number := "<not counted>"
+	switch {
+	case errors.As(r.Err, new(*perf.OpenError)):
+		number = "<not supported>"
+	case counted && r.Event.Scale != 0 && r.Event.Scale != 1:
+		number = fmt.Sprintf("%.2f", value)
+	case counted:
+		number = thousands(fmt.Sprintf("%.0f", value))
+	}
+	p.printf("%18s %-5s %s", number, text(r.Event.Unit), text(r.Event.Name))
+	if counted && r.Running < r.Enabled {
+		p.printf("  (scaled from %.2f%% of the time)", 100*r.Running.Seconds()/r.Enabled.Seconds())
+	} else if r.Err != nil && !errors.As(r.Err, new(*perf.OpenError)) {
+		p.printf("  (%v)", r.Err)
+	}
+	p.printf("\n")
+}
+
+// thousands puts commas in a string of digits.
+func thousands(digits string) string {
+	for i := len(digits) - 3; i > 0; i -= 3 {
+		digits = digits[:i] + "," + digits[i:]
+	}
+	return digits
+}
+
+// explain says why events are missing, once for all that share a reason.
+func (p *statPrinter) explain(refusals []error) {
+	if p.json {
+		return // the objects do
+	}
+	var reasons []string
+	names := make(map[string]string)
+	for _, err := range refusals {
+		e, ok := errors.AsType[*perf.OpenError](err)
+		if !ok || e.Cause == "" {
+			p.printf("\n%s\n", text(err.Error()))
+			continue
+		}
+		reason := e.Cause + "; " + e.Remedy
+		if !slices.Contains(reasons, reason) {
+			reasons, names[reason] = append(reasons, reason), e.Event
+		} else {
+			names[reason] += ", " + e.Event
+		}
+	}
+	for _, reason := range reasons {
+		p.printf("\n%s: %s\n", text(names[reason]), text(reason))
+	}
+}
+
+type statObject struct {
+	Event   text     `json:"event"`
+	Value   *float64 `json:"value"` // null if not counted
+	Unit    text     `json:"unit,omitempty"`
+	Raw     uint64   `json:"raw"`
+	Enabled int64    `json:"enabled_ns"`
+	Running int64    `json:"running_ns"`
+	Elapsed int64    `json:"elapsed_ns"`
+	CPU     *int     `json:"cpu,omitempty"`
+	Error   text     `json:"error,omitempty"`
+}
+
+func newStatObject(r perf.Reading, elapsed time.Duration) statObject {
+	o := statObject{
+		Event: text(r.Event.Name), Unit: text(r.Event.Unit), Raw: r.Raw,
+		Enabled: r.Enabled.Nanoseconds(), Running: r.Running.Nanoseconds(), Elapsed: elapsed.Nanoseconds(),
+	}
+	if value, counted := r.Value(); counted {
+		if r.Event.Scale == 0 || r.Event.Scale == 1 {
+			value = math.Round(value) // an estimate of a count is still a count
+		}
+		o.Value = &value
+	}
+	if r.CPU >= 0 {
+		o.CPU = &r.CPU
+	}
+	if r.Err != nil {
+		o.Error = text(r.Err.Error())
+	}
+	return o
+}

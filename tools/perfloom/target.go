@@ -1,0 +1,207 @@
+//go:build linux
+
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"os/signal"
+	"sync"
+	"syscall"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/sys/unix"
+
+	"github.com/perfloom/perfloom/internal/host"
+	"github.com/perfloom/perfloom/perf"
+)
+
+// targetFlags are the flags that say whom a command measures.
+type targetFlags struct {
+	pid    int
+	cgroup string
+	all    bool
+
+	cpus      string
+	noInherit bool
+}
+
+// register gives cmd the flags -p, -G and -a. Whatever follows its first
+// argument belongs to the wrapped command.
+func (f *targetFlags) register(cmd *cobra.Command) {
+	flags := cmd.Flags()
+	flags.SetInterspersed(false)
+	flags.IntVarP(&f.pid, "pid", "p", 0, "measure the running process `PID`")
+	flags.StringVarP(&f.cgroup, "cgroup", "G", "", "measure the `CGROUP` and its descendants")
+	flags.BoolVarP(&f.all, "all-cpus", "a", false, "measure the whole machine")
+}
+
+// registerLimits gives cmd the flags -C and -i.
+func (f *targetFlags) registerLimits(cmd *cobra.Command) {
+	cmd.Flags().StringVarP(&f.cpus, "cpu", "C", "", "measure only on the CPUs in `LIST`, such as 0-3,8; implies -a without -p or -G")
+	cmd.Flags().BoolVarP(&f.noInherit, "no-inherit", "i", false, "leave out child processes")
+}
+
+// target returns what the flags name, or nil if they leave it to the command.
+func (f *targetFlags) target(cmd *cobra.Command) (perf.Target, error) {
+	pid, cgroup := cmd.Flags().Changed("pid"), cmd.Flags().Changed("cgroup")
+	cpus, err := host.ParseCPUs(f.cpus)
+	var t perf.Target
+	switch {
+	case err != nil:
+		return nil, err
+	case pid && (cgroup || f.all):
+		return nil, errors.New("-p does not go with -G or -a")
+	case pid && f.pid <= 0:
+		return nil, fmt.Errorf("-p %d: not a process id", f.pid)
+	case cgroup && f.cgroup == "":
+		return nil, errors.New(`-G needs a path; the root cgroup is "/"`)
+	case pid:
+		t = perf.Process(f.pid).FollowChildren(!f.noInherit)
+	case cgroup: // perf wants -a beside -G, so people write both
+		t = perf.Cgroup(f.cgroup)
+	case f.all || len(cpus) > 0:
+		t = perf.CPUs()
+	}
+	if len(cpus) > 0 {
+		t = t.OnCPUs(cpus...)
+	}
+	return t, nil
+}
+
+// A workload is a target, and whatever decides for how long it is measured.
+type workload struct {
+	target  perf.Target
+	command *perf.Cmd // nil if none is wrapped
+	pid     int       // of the target, if it is a process
+
+	signals chan os.Signal
+	cancel  context.CancelFunc
+	running sync.WaitGroup
+}
+
+// begin returns the workload that the flags and arguments ask for, with any
+// command held at its exec. The caller closes it.
+func (f *targetFlags) begin(cmd *cobra.Command, args []string) (*workload, error) {
+	target, err := f.target(cmd)
+	if err != nil {
+		return nil, err
+	}
+	w := &workload{target: target, pid: f.pid, signals: make(chan os.Signal, 8), cancel: func() {}}
+	if len(args) > 0 {
+		wrapped := exec.Command(args[0], args[1:]...)
+		wrapped.Stdin, wrapped.Stdout, wrapped.Stderr = os.Stdin, os.Stdout, os.Stderr
+		if w.command, err = perf.Command(wrapped); err != nil {
+			return nil, err
+		}
+		if target == nil {
+			w.target, w.pid = w.command.FollowChildren(!f.noInherit), w.command.PID()
+		}
+		signal.Notify(w.signals, unix.SIGQUIT, unix.SIGUSR1, unix.SIGUSR2)
+	} else if target == nil {
+		return nil, fmt.Errorf("nothing to measure; see '%s --help'", cmd.CommandPath())
+	}
+	// Only now, so that the command has inherited the signals that we ignored.
+	signal.Notify(w.signals, unix.SIGINT, unix.SIGTERM)
+	if !signal.Ignored(unix.SIGHUP) {
+		signal.Notify(w.signals, unix.SIGHUP)
+	}
+	return w, nil
+}
+
+// start lets the command run. The context ends when it exits. With no command,
+// it ends when the target process exits or perfloom is told to stop.
+func (w *workload) start() (context.Context, error) {
+	ctx, cancel := context.WithCancel(context.Background())
+	w.cancel = cancel
+	switch {
+	case w.command != nil:
+		if err := w.command.Start(); err != nil {
+			return nil, err
+		}
+		w.running.Go(func() {
+			defer cancel()
+			_ = w.command.Wait() // wait reports it
+		})
+	case w.pid != 0:
+		w.running.Go(func() {
+			defer cancel()
+			awaitExit(ctx, w.pid)
+		})
+	}
+	w.running.Go(func() { w.relay(ctx) })
+	return ctx, nil
+}
+
+// relay passes signals on to the command, or takes one for the end.
+func (w *workload) relay(ctx context.Context) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case sig := <-w.signals:
+			if w.command == nil {
+				w.cancel()
+			} else if !typed(sig, w.command.PID()) {
+				_ = w.command.Signal(sig) // it may have just exited
+			}
+		}
+	}
+}
+
+// typed reports whether a signal is likely to have come from the keyboard, in
+// which case the terminal has sent it to the process too.
+func typed(sig os.Signal, pid int) bool {
+	if sig != unix.SIGINT && sig != unix.SIGQUIT {
+		return false
+	}
+	foreground, err := unix.IoctlGetUint32(unix.Stdin, unix.TIOCGPGRP)
+	group, groupErr := unix.Getpgid(pid)
+	return err == nil && groupErr == nil && int(foreground) == group
+}
+
+// awaitExit returns when a process that is not our child has exited, or ctx ends.
+func awaitExit(ctx context.Context, pid int) {
+	fd, err := unix.PidfdOpen(pid, 0)
+	if err == nil {
+		defer unix.Close(fd)
+	} else {
+		fd = -1 // before Linux 5.3; poll then only sleeps
+	}
+	const pause = 50 // ms
+	for ctx.Err() == nil && !errors.Is(unix.Kill(pid, 0), unix.ESRCH) {
+		if n, _ := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, pause); n > 0 {
+			return
+		}
+	}
+}
+
+// wait waits for the command, if there is one, and returns its status as a
+// shell gives it.
+func (w *workload) wait() error {
+	if w.command == nil {
+		return nil
+	}
+	err := w.command.Wait()
+	exit, ok := errors.AsType[*exec.ExitError](err)
+	if !ok {
+		return err
+	}
+	if status := exit.Sys().(syscall.WaitStatus); status.Signaled() {
+		return exitStatus(128 + int(status.Signal()))
+	}
+	return exitStatus(exit.ExitCode())
+}
+
+// close kills a command that was never started or still runs.
+func (w *workload) close() {
+	if w.command != nil {
+		_ = w.command.Kill() // there is no one left to tell
+	}
+	w.cancel()
+	w.running.Wait()
+	signal.Stop(w.signals)
+}
