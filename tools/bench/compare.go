@@ -1,9 +1,10 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
-	"math"
 	"runtime"
+	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -43,32 +44,40 @@ func (c clock) now() time.Duration {
 // minRounds is how often each contender runs at least.
 const minRounds = 5
 
-// run prints each contender's best speed and its ratio to the first, the peer.
+// run prints each contender's speed and its ratio to the first, the peer.
 // They take turns, so that a noisy neighbour slows them all alike.
 func (c comparison) run(contenders ...contender) error {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 
-	best := make([]cost, len(contenders))
-	for i := range best {
-		best[i] = cost{math.MaxInt64, math.MaxUint64}
-	}
+	runs := make([][]cost, len(contenders))
 	for round, start := 0, time.Now(); round < minRounds || time.Since(start) < *duration; round++ {
 		for i, who := range contenders {
 			got, err := c.measure(who)
 			if err != nil {
 				return fmt.Errorf("%s: %s: %w", c.title, who.name, err)
 			}
-			best[i] = cost{min(best[i].time, got.time), min(best[i].allocs, got.allocs)}
+			runs[i] = append(runs[i], got)
 		}
 	}
 
 	fmt.Println(c.title)
+	peer := typical(runs[0])
 	for i, who := range contenders {
+		got := typical(runs[i])
 		fmt.Printf("  %-34s %10.2f %s/s %8.2fx %9d allocs\n",
-			who.name, c.work/best[i].time.Seconds(), c.unit, best[0].time.Seconds()/best[i].time.Seconds(), best[i].allocs)
+			who.name, c.work/got.time.Seconds(), c.unit, peer.time.Seconds()/got.time.Seconds(), got.allocs)
 	}
 	return nil
+}
+
+// typical returns the lower quartile of the times and of the allocations. The
+// least time will not do: a virtual machine's CPU clock sometimes runs slow.
+func typical(runs []cost) cost {
+	slices.SortFunc(runs, func(a, b cost) int { return cmp.Compare(a.allocs, b.allocs) })
+	allocs := runs[len(runs)/4].allocs
+	slices.SortFunc(runs, func(a, b cost) int { return cmp.Compare(a.time, b.time) })
+	return cost{runs[len(runs)/4].time, allocs}
 }
 
 // A cost is what one run took.
