@@ -14,6 +14,18 @@ import (
 	"testing"
 )
 
+// oddHeader adds C that the kernel's header does not use yet.
+const oddHeader = toyHeader + `enum perf_bits { A = 1 << 0, B = 1U << 1, C = 1ULL << 40, C_SHIFT = 40, C_MASK = C };
+#if defined(__s390x__)
+union perf_u { __u8 all; struct { __u8 hi:4, lo:4; }; };
+#else
+union perf_u { __u8 all; struct { __u8 lo:4, hi:4; }; };
+#endif
+struct perf_gap { __u8 a; __u32 b[2] __attribute__((aligned(8))); __u32 :3, c:9; union { __u32 d; __u8 e; } f; __u32 g; };
+#define PERF_MEM_OP_X ((__u8)-1 & ~B)
+_Static_assert(sizeof(struct perf_list) == 4, "size");
+`
+
 // checkHeader holds the generator to its promise on any text: an error that
 // names a file, or a package that compiles.
 func checkHeader(t *testing.T, tree, text string) (generated bool) {
@@ -37,16 +49,7 @@ func checkHeader(t *testing.T, tree, text string) (generated bool) {
 
 func FuzzHeader(f *testing.F) {
 	f.Add(toyHeader)
-	f.Add(toyHeader + `enum perf_bits { A = 1 << 0, B = 1U << 1, C = 1ULL << 40, C_SHIFT = 40, C_MASK = C };
-#if defined(__s390x__)
-union perf_u { __u8 all; struct { __u8 hi:4, lo:4; }; };
-#else
-union perf_u { __u8 all; struct { __u8 lo:4, hi:4; }; };
-#endif
-struct perf_gap { __u8 a; __u32 b[2] __attribute__((aligned(8))); __u64 :3, c:9; union { __u32 d; __u8 e; } f; __u32 g; };
-#define PERF_MEM_OP_X ((__u8)-1 & ~B)
-_Static_assert(sizeof(struct perf_list) == 4, "size");
-`)
+	f.Add(oddHeader)
 	tree := toyTree(f, toyHeader)
 	f.Fuzz(func(t *testing.T, text string) { checkHeader(t, tree, text) })
 }
@@ -55,7 +58,10 @@ _Static_assert(sizeof(struct perf_list) == 4, "size");
 // far more often than changing bytes does.
 func TestMutatedHeaders(t *testing.T) {
 	tree := toyTree(t, toyHeader)
-	tokens := regexp.MustCompile(`\w+ ?|\W`).FindAllString(toyHeader, -1)
+	if !checkHeader(t, tree, oddHeader) {
+		t.Fatal("the header does not generate before it is mutated")
+	}
+	tokens := regexp.MustCompile(`\w+ ?|\W`).FindAllString(oddHeader, -1)
 	random := rand.New(rand.NewPCG(1, 2))
 	const rounds = 400
 	generated := 0

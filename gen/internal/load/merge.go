@@ -101,6 +101,7 @@ func (u *unit) shape(shifts bool) map[string]fact {
 	for _, w := range u.Words {
 		for _, m := range w.Members {
 			member(w.Origin, m)
+			facts[w.Origin] = fact{w.Base.Name, m.Pos}
 		}
 	}
 	for _, s := range u.Structs {

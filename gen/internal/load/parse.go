@@ -142,7 +142,7 @@ func parseError(f headers.File, err error) error {
 		}
 	}
 	if !strings.HasPrefix(lines[0], f.Path) {
-		lines[0] = f.Path + ": " + lines[0]
+		lines[0] = f.Path + " is not C that the parser accepts; a C compiler can tell the line: " + lines[0]
 	}
 	return errors.New(strings.Join(lines, "\n"))
 }
