@@ -2,7 +2,6 @@ package flow
 
 import (
 	"errors"
-	"slices"
 	"unsafe"
 
 	"github.com/perfloom/perfloom/internal/x86"
@@ -31,7 +30,8 @@ const (
 // A view is the code as one mode and address space see it.
 type view struct {
 	viewKey
-	runs  map[uint64]*run
+	addrs interner[uint64]
+	runs  []*run // in the order of addrs
 	pages map[pageKey]loaded
 }
 
@@ -60,7 +60,10 @@ type codeCache struct {
 
 	views       map[viewKey]*view
 	size, limit int
-	scratch     []Instruction
+
+	scratch    []Instruction
+	spareRuns  []run
+	spareInsts []Instruction
 }
 
 // What the cache's parts cost in bytes, with the slack of maps.
@@ -89,9 +92,9 @@ func (c *codeCache) clear() {
 		for _, r := range v.runs {
 			r.next = [2]*run{}
 		}
-		v.runs, v.pages = nil, nil
+		*v = view{viewKey: v.viewKey}
 	}
-	c.views, c.size = nil, 0
+	c.views, c.size, c.spareRuns = nil, 0, nil
 }
 
 func (c *codeCache) view(space Space, mode Mode) *view {
@@ -104,31 +107,43 @@ func (c *codeCache) view(space Space, mode Mode) *view {
 		if c.views == nil {
 			c.views = make(map[viewKey]*view)
 		}
-		v = &view{key, make(map[uint64]*run), make(map[pageKey]loaded)}
+		v = &view{viewKey: key, pages: make(map[pageKey]loaded)}
 		c.views[key] = v
 		c.size += viewCost
 	}
 	return v
 }
 
-// decode makes the run at addr and adds it to the cache. It returns the view
-// to go on with, because it may have had to make room.
-func (c *codeCache) decode(key viewKey, addr uint64) (*view, *run) {
+// lookup returns the run at addr. It also returns the view to go on with,
+// because it may have had to make room.
+func (c *codeCache) lookup(v *view, addr uint64) (*view, *run) {
 	if c.size > c.limit {
 		c.clear()
+		v = c.view(v.space, v.mode)
 	}
-	v := c.view(key.space, key.mode)
-	r := v.runs[addr]
-	if r == nil {
-		r = c.scan(v, addr)
-		v.runs[addr] = r
+	id, added := v.addrs.intern(&addr, hashWords(addr, 0))
+	if added {
+		r := c.scan(v, addr)
+		v.runs = append(doubled(v.runs), r)
 		c.size += runCost + len(r.insts)*instCost
 	}
-	return v, r
+	return v, v.runs[id-1]
+}
+
+// carve returns n elements from the start of a spare block, which it renews with
+// one of the given length if need be.
+func carve[T any](spare *[]T, n, length int) []T {
+	if len(*spare) < n {
+		*spare = make([]T, max(n, length))
+	}
+	s := (*spare)[:n:n]
+	*spare = (*spare)[n:]
+	return s
 }
 
 func (c *codeCache) scan(v *view, addr uint64) *run {
-	r := &run{addr: addr}
+	r := &carve(&c.spareRuns, 1, 32)[0]
+	r.addr = addr
 	insts := c.scratch[:0]
 	var code []byte
 	for ip := addr; ip/PageSize == addr/PageSize && (r.kind == x86.Other || r.kind == x86.Halt); {
@@ -153,7 +168,8 @@ func (c *codeCache) scan(v *view, addr uint64) *run {
 		r.to[fallThrough] = ip
 	}
 	r.traced = r.kind.IsBranch() && r.kind != x86.Jump && r.kind != x86.Call
-	r.insts, c.scratch = slices.Clip(slices.Clone(insts)), insts
+	r.insts, c.scratch = carve(&c.spareInsts, len(insts), 256), insts
+	copy(r.insts, insts)
 	return r
 }
 

@@ -56,8 +56,8 @@ func (c *Coverage) Count(trace []byte, counts map[Edge]uint64) Result {
 }
 
 func checkCells(n int) error {
-	if n == 0 || n&(n-1) != 0 {
-		return fmt.Errorf("a coverage map of %d cells: its length must be a power of two", n)
+	if n == 0 || n&(n-1) != 0 || uint64(n) > 1<<32 {
+		return fmt.Errorf("a coverage map of %d cells: its length must be a power of two, at most 1<<32", n)
 	}
 	return nil
 }
@@ -109,7 +109,7 @@ func (c *Coverage) share(out sink) {
 	last := inOrder(in, start, len(in.trace)-maxCarry, size, workers, func(piece count) bool {
 		total.merge(piece.result)
 		for e, n := range piece.edges {
-			out.add(e, c.Index(e), n)
+			out.add(e, uint32(c.Index(e)), n)
 		}
 		return true
 	})

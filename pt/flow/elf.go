@@ -43,7 +43,7 @@ func executableSegments(f *os.File) ([]Section, error) {
 		return nil, fmt.Errorf("it is for %v, not for x86", file.Machine)
 	}
 	var sections []Section
-	var code window
+	var code excerpt
 	size := uint64(info.Size())
 	start, end := size, uint64(0)
 	for _, p := range file.Progs {
@@ -59,17 +59,17 @@ func executableSegments(f *os.File) ([]Section, error) {
 	if len(sections) == 0 {
 		return nil, fmt.Errorf("it has no executable segment (its type is %v)", file.Type)
 	}
-	code = window{int64(start), make(memory, end-start)}
+	code = excerpt{int64(start), make(memory, end-start)}
 	_, err = f.ReadAt(code.data, code.start)
 	return sections, err
 }
 
-// A window is a copy of part of a file, which keeps the file's offsets.
-type window struct {
+// An excerpt is a copy of part of a file, which keeps the file's offsets.
+type excerpt struct {
 	start int64
 	data  memory
 }
 
-func (w *window) ReadAt(p []byte, off int64) (int, error) {
+func (w *excerpt) ReadAt(p []byte, off int64) (int, error) {
 	return w.data.ReadAt(p, off-w.start)
 }

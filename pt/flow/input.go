@@ -2,7 +2,7 @@ package flow
 
 import (
 	"errors"
-	"slices"
+	"math/bits"
 
 	"github.com/perfloom/perfloom/pt"
 )
@@ -53,10 +53,16 @@ func (m *machine) consume(b []byte, offset int64, more bool) int {
 
 // padding returns the number of PAD packets that b starts with.
 func padding(b []byte) int {
-	if n := slices.IndexFunc(b, func(c byte) bool { return c != 0 }); n >= 0 {
-		return n
+	n := 0
+	for ; n+8 <= len(b); n += 8 {
+		if word := le.Uint64(b[n:]); word != 0 {
+			return n + bits.TrailingZeros64(word)>>3
+		}
 	}
-	return len(b)
+	for n < len(b) && b[n] == 0 {
+		n++
+	}
+	return n
 }
 
 // sync returns how many bytes of b come before a PSB. If there are none, the

@@ -29,6 +29,9 @@ type stackEffect struct {
 	shift, kept, limit int8
 }
 
+// forgets reports whether the outcome is the same for any stack.
+func (e stackEffect) forgets() bool { return e.kept == e.limit }
+
 // mark starts a new record of what happens to the stack.
 func (s *callStack) mark() {
 	s.effect, s.reads = stackEffect{limit: stackDepth}, s.reads[:0]

@@ -2,125 +2,132 @@ package flow
 
 import (
 	"math/bits"
-	"unsafe"
+	"slices"
 )
 
-// An entry is what one token does in one state. It fills a cache line.
+// A key is a token in a state.
+type key struct {
+	text
+	state uint32
+}
+
+// An entry is what one token does in one state.
 //
 // If the token returns to a call from before it, the outcome depends on the call
 // stack too. The entry then only asks for that return address, and the answer is
 // the key to another entry.
 type entry struct {
-	key
-	hits   uint32 // since the last flush
-	edges  uint32 // where its edges start in table.lists
+	text
+	state uint32
+
+	edges  uint32 // where its edges start in table.lists; if it asks, the place in the stack
 	nedges uint8
-	ask    uint8 // the place in the call stack that it asks for, or zero
-	effect stackEffect
-	calls  [inlineCalls]uint64 // the oldest of what it leaves on the stack
+	total  uint8 // the sum of their times
+
+	effect    stackEffect
+	moreCalls uint32              // where the rest of calls start in table.calls
+	calls     [inlineCalls]uint64 // the oldest of what it leaves on the stack
 }
 
-// inlineCalls is how many return addresses an entry holds. Any more follow its
-// edges in table.lists, each as two words.
-const inlineCalls = 3
+const inlineCalls = 2
 
 // A slot points to an entry. It holds the entry's next state as well, so that
 // the next lookup can start while the entry is still being fetched.
 type slot struct {
 	entry uint32 // zero if the slot is free
-	next  uint32 // a state's id; in a free slot, part of the hash that last missed here
+	next  uint32 // in a free slot, a mark of the key that last missed here
 }
+
+// asks is set in the next state of an entry that asks. Such a state is the
+// entry's own, and stands for the middle of its token.
+const asks = 1 << 31
 
 // A table maps keys to entries, by open addressing.
 type table struct {
 	slots   []slot
-	shift   uint8    // turns a hash into an index of slots
-	entries []entry  // the first is a blank
-	lists   []uint32 // an edge's id, shifted left by 8, and how often it is taken
-	touched []uint32 // the entries that have hits, with room for all
+	entries []entry // the first is a blank, which matches no key
+	lists   []listing
+	calls   []uint64
+	states  interner[state]
 
-	states  []state // by id; the first is a blank
-	stateID map[state]uint32
+	hits     []uint32 // by entry, since the last drain
+	touched  []uint32 // the entries that have hits, with room for all
+	ntouched int
 }
 
-const (
-	minSlots = 64
-	// sparseness is the least number of slots per entry. Each collision costs a
-	// mispredicted branch, so the table is kept thin.
-	sparseness = 4
-	// askID marks the ids of asking entries, where a state's id would be.
-	askID = 1 << 31
-)
+// sparseness is the least number of slots per entry. Each collision costs a
+// mispredicted branch, so the table is kept thin.
+const sparseness = 4
 
 func newTable() table {
-	t := table{entries: []entry{{key: key{tag: 1}}}, states: make([]state, 1), stateID: make(map[state]uint32)}
-	t.touched = make([]uint32, 0, 1)
-	t.resize(minSlots)
-	return t
+	return table{slots: make([]slot, minSlots), entries: make([]entry, 1)}
 }
 
 // size returns the bytes that the table holds.
 func (t *table) size() int {
-	const stateCost = int(unsafe.Sizeof(state{}))
-	const mapCost = (stateCost + 9) * 16 / 7 // just after it has grown
-	return len(t.slots)*int(unsafe.Sizeof(slot{})) + cap(t.entries)*int(unsafe.Sizeof(entry{})) +
-		(cap(t.lists)+cap(t.touched))*4 + cap(t.states)*stateCost + len(t.states)*mapCost
+	return sizeOf(t.slots) + sizeOf(t.entries) + sizeOf(t.lists) + sizeOf(t.calls) +
+		sizeOf(t.hits) + sizeOf(t.touched) + t.states.size()
+}
+
+// list returns the edges of an entry.
+func (t *table) list(index uint32) []listing {
+	e := &t.entries[index]
+	return t.lists[e.edges:][:e.nedges]
 }
 
 // intern returns the id of s.
 func (t *table) intern(s *state) uint32 {
-	id, ok := t.stateID[*s]
-	if !ok {
-		id = uint32(len(t.states))
-		t.states, t.stateID[*s] = append(doubled(t.states), *s), id
-	}
+	rest := s.lastIP ^ uint64(s.flags) ^ s.bits<<16 ^ (s.space.CR3+s.space.VMCS<<8)<<8
+	id, _ := t.states.intern(s, hashWords(s.ip+uint64(s.phase)<<60, s.from+rest*0x9e3779b97f4a7c15))
 	return id
 }
 
-// doubled makes room for one more element. Unlike append it always doubles,
-// because copying and page faults are much of the cost of a first decode.
-func doubled[T any](s []T) []T {
-	if len(s) < cap(s) {
-		return s
-	}
-	return append(make([]T, 0, max(2*len(s), 16)), s...)
+// home returns where the search for a key starts. Of a lookup, only this much
+// waits for the one before it, so the state is mixed in last and cheaply.
+func home(t text, state uint32) uint32 {
+	const odd = 0x9e3779b97f4a7c15
+	return uint32(bits.ReverseBytes64((t.run*odd+t.head)*odd)) + 9*state
 }
 
 // find returns the slot of k, or the free slot where it belongs.
 func (t *table) find(k key) *slot {
-	for i := k.hash() >> t.shift; ; i++ {
-		s := &t.slots[i&uint64(len(t.slots)-1)]
-		if s.entry == 0 || t.entries[s.entry].key == k {
+	for i := home(k.text, k.state); ; i++ {
+		s := &t.slots[i&uint32(len(t.slots)-1)]
+		if e := &t.entries[s.entry]; s.entry == 0 || e.state == k.state && e.text == k.text {
 			return s
 		}
 	}
 }
 
-// add inserts e, whose key must be new, and returns its index.
-func (t *table) add(e *entry, next uint32) uint32 {
+// add makes an entry for k, which must be new. It is valid until the next add.
+func (t *table) add(k key, next uint32) *entry {
 	if len(t.entries)*sparseness >= len(t.slots) {
-		t.resize(2 * len(t.slots))
+		t.grow()
 	}
-	index := uint32(len(t.entries))
-	*t.find(e.key) = slot{index, next}
-	t.entries = append(doubled(t.entries), *e)
-	if cap(t.touched) < len(t.entries) {
-		t.touched = append(make([]uint32, 0, cap(t.entries)), t.touched...)
+	*t.find(k) = slot{uint32(len(t.entries)), next}
+	t.entries = append(doubled(t.entries), entry{text: k.text, state: k.state})
+	if len(t.touched) < len(t.entries) {
+		more := make([]uint32, cap(t.entries)-len(t.touched))
+		t.hits, t.touched = slices.Concat(t.hits, more), slices.Concat(t.touched, more)
 	}
-	return index
+	return &t.entries[len(t.entries)-1]
 }
 
-func (t *table) resize(n int) {
-	old := t.slots
-	t.slots, t.shift = make([]slot, n), uint8(64-bits.TrailingZeros(uint(n)))
-	for _, s := range old {
-		if s.entry != 0 {
-			*t.find(t.entries[s.entry].key) = s
+// grow doubles the slots. It places the entries oldest first, which leaves the
+// busiest ones, as a rule, in the slot where their search starts.
+func (t *table) grow() {
+	next := make([]uint32, len(t.entries))
+	for _, s := range t.slots {
+		next[s.entry] = s.next
+	}
+	t.slots = make([]slot, 2*len(t.slots))
+	mask := uint32(len(t.slots) - 1)
+	for index := 1; index < len(t.entries); index++ {
+		e := &t.entries[index]
+		i := home(e.text, e.state) & mask
+		for t.slots[i].entry != 0 {
+			i = (i + 1) & mask
 		}
+		t.slots[i] = slot{uint32(index), next[index]}
 	}
-}
-
-// answer returns the key that follows an asking entry, given the return address.
-func answer(ask uint32, addr uint64) key {
-	return key{run: addr, tag: uint64(ask) << 8}
 }

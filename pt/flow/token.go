@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/binary"
 	"math"
+	"math/bits"
 	"sync"
 
 	"github.com/perfloom/perfloom/pt"
@@ -11,37 +12,47 @@ import (
 
 var le = binary.LittleEndian
 
-// A token is the unit that a memo remembers: a run of up to eight TNT.8 and PAD
-// packets, and the packet after it, which is its head. Where a token ends
-// depends only on its own bytes, so the same stretch of a program gives the same
-// tokens in every trace, whatever came before it.
+// A token is the unit that a memo remembers: a run of up to seven TNT.8 and PAD
+// packets with the packet after it, its head; or a whole PSB+. Where a token
+// ends depends only on its own bytes, so the same stretch of a program gives the
+// same tokens in every trace, whatever came before it.
 type token struct {
-	key
-	run  int // bytes in the run
-	size int // bytes in all; zero if the head cannot be remembered
+	text
+	nrun int // bytes in the run
+	size int // bytes in all; zero if only the machine can take the packet
 }
 
-// A key says exactly what a token does in a state, and no more: the payloads
-// that cannot affect edges, such as times, are left out.
-type key struct {
-	run     uint64 // the bytes of the run
-	payload uint64 // the bytes of the head after the first, masked
-	tag     uint64 // the state's id, shifted left by 8, and the head's form.head
+// A text says exactly what a token does, and no more: payloads that cannot
+// affect edges, such as times, are left out.
+type text struct {
+	// Without a run, this is free for what does not fit in head.
+	run uint64
+	// The low byte is the opcode's first, or zero if the packet does nothing.
+	head uint64
 }
 
-// hash is good in its high bits. The multipliers are arbitrary odd numbers.
-func (k key) hash() uint64 {
-	return k.run*0x9e3779b97f4a7c15 + k.payload*0xc2b2ae3d27d4eb4f + k.tag*0xd6e8feb86659fd93
-}
+const (
+	// escape is the first byte of the extended opcodes. It is the only even byte
+	// that is neither a PAD nor a TNT.8.
+	escape = 0x02
 
-// tokenWindow is enough bytes to hold any token.
-const tokenWindow = 32
+	// window is enough bytes for a run and the eight after it, or for any packet.
+	window = pt.MaxPacketSize
 
-// A form tells how to make a key of a packet, given its opcode.
+	ones    = 0x0101010101010101
+	lastRun = 1 << 56 // the low bit of the byte after the longest run
+
+	// A CYC of several bytes is taken to have two. Its head keeps only the bits
+	// that are set if it has not: if it has more, or if an OVF may have taken the
+	// place of its second byte (SKD007).
+	longCYC = 1 << 8
+	cutCYC  = 3 << 16
+)
+
+// A form tells how to make a head of a packet, given its opcode.
 type form struct {
-	mask uint64 // the bits of the payload that matter
+	mask uint64 // the bits of its first eight bytes that matter
 	size uint8  // zero if the opcode does not tell
-	head uint8  // stands for the opcode; PAD's for packets that do nothing
 	kind pt.Kind
 }
 
@@ -49,30 +60,35 @@ type form struct {
 type forms struct {
 	plain    [256]form // by the first byte
 	extended [256]form // by the second byte, if the first is escape
-}
 
-// escape is the first byte of the extended opcodes. It is the only even byte
-// that is neither a PAD nor a TNT.8.
-const escape = 0x02
+	// For the inner loop: the plain forms that fit in a head, with the others made
+	// to give a head that is in no entry; and the mask for a run of each length.
+	quickMask [256]uint64
+	quickSize [256]uint8
+	runMask   [8]uint64
+}
 
 // allForms asks the packet decoder about every opcode.
 var allForms = sync.OnceValue(func() *forms {
 	var fs forms
 	for i := range 256 {
-		fs.plain[i], fs.extended[i] = probe(byte(i)), probe(escape, byte(i))
+		fs.extended[i] = probe(escape, byte(i))
+		if i != escape {
+			fs.plain[i] = probe(byte(i))
+		}
 	}
-	fs.plain[escape] = form{}
-	fs.extended[psbBytes[1]] = form{kind: pt.PSB}
+	for n := range fs.runMask {
+		fs.runMask[n] = 1<<(8*n) - 1
+	}
 	return &fs
 })
 
 // probe finds the form of an opcode by decoding it with payloads of all zeros
 // and all ones.
-func probe(opcode ...byte) form {
-	f := form{head: opcode[0]}
+func probe(opcode ...byte) (f form) {
 	valid := 0
 	for _, fill := range []byte{0x00, 0xff} {
-		b := bytes.Repeat([]byte{fill}, pt.MaxPacketSize)
+		b := bytes.Repeat([]byte{fill}, window)
 		copy(b, opcode)
 		var s pt.State
 		p, size, err := s.Decode(b)
@@ -82,64 +98,121 @@ func probe(opcode ...byte) form {
 		if s.Block != 0 || valid > 0 && size != int(f.size) {
 			return form{}
 		}
-		f.kind, f.size = p.Kind(), uint8(size)
+		f = form{math.MaxUint64 >> (64 - 8*min(size, 8)), uint8(size), p.Kind()}
 		valid++
 	}
 	switch f.kind {
-	case pt.TSC, pt.TMA, pt.MTC, pt.CBR, pt.CYC:
-		if valid < 2 {
-			return form{kind: f.kind} // a CYC of several bytes
+	case pt.TSC, pt.TMA, pt.MTC, pt.CBR:
+		f.mask = 0
+	case pt.CYC:
+		if f.mask = 0; valid < 2 {
+			f.mask = longCYC
 		}
-		return form{size: f.size, kind: f.kind}
 	case pt.PTW, pt.MWAIT, pt.EVD:
-		return f.opcodeOnly()
+		f.mask = math.MaxUint16
 	}
-	if f.size == 0 || f.size > 9 {
-		return form{}
-	}
-	f.mask = math.MaxUint64 >> (64 - 8*(f.size-1))
-	return f
-}
-
-// opcodeOnly returns the form of an extended opcode with its payload left out.
-func (f form) opcodeOnly() form {
-	f.mask = 0xff
 	return f
 }
 
 // adapt sets fs to the forms for m.
 func (fs *forms) adapt(m *machine) {
 	*fs = *allForms()
-	for i, f := range fs.extended {
+	for i := range 256 {
+		plain, extended := &fs.plain[i], &fs.extended[i]
+		if plain.mask == longCYC && m.opts.Errata&SKD007 != 0 {
+			plain.mask |= cutCYC
+		}
+		if fs.quickMask[i] = math.MaxUint8; plain.size > 0 && plain.size <= 8 {
+			fs.quickMask[i], fs.quickSize[i] = plain.mask, plain.size
+		}
 		switch {
-		case (f.kind == pt.PIP || f.kind == pt.VMCS) && m.blind():
-			fs.extended[i] = f.opcodeOnly()
-		case f.kind == pt.TMA && m.opts.Errata&SKZ84 != 0:
-			fs.extended[i] = form{}
+		case (extended.kind == pt.PIP || extended.kind == pt.VMCS) && m.blind():
+			extended.mask = math.MaxUint16
+		case extended.kind == pt.TMA && m.opts.Errata&SKZ84 != 0:
+			*extended = form{}
 		}
 	}
 }
 
-// irregular returns the form of the packet at the start of b, if its first byte
-// does not tell its size.
-func (fs *forms) irregular(b *[pt.MaxPacketSize]byte) form {
-	if b[0] == escape {
-		f := fs.extended[b[1]]
-		if f.kind == pt.PSB && string(b[:]) == psbBytes {
-			return form{mask: 0xff, size: uint8(len(psbBytes)), head: escape}
-		}
-		return f
+// cut returns the token at the start of b. Where replay, which cuts tokens the
+// quick way, makes a text that cut can make too, both mean the same.
+func (fs *forms) cut(b []byte) token {
+	var w *[window]byte
+	if len(b) >= window {
+		w = (*[window]byte)(b)
+	} else {
+		w = new([window]byte)
+		copy(w[:], b)
 	}
-	// A CYC ends with its first even byte, unless that is the escape of an OVF that
-	// has cut it short (SKD007).
-	if fs.plain[b[0]].kind == pt.CYC {
-		for i, c := range b[1:4] {
-			if c&1 == 0 && (c != escape || b[i+2] != ovfBytes[1]) {
-				return form{size: uint8(i + 2)}
-			} else if c&1 == 0 {
-				break
-			}
+	word := le.Uint64(w[:])
+	x := word ^ escape*ones
+	stops := (word|(x-ones)&^x>>7)&ones | lastRun // odd bytes, and escapes
+	n := bits.TrailingZeros64(stops) >> 3
+	t := token{text{run: word & fs.runMask[n]}, min(n, len(b)), min(n, len(b))}
+
+	f := &fs.plain[w[n]]
+	head := le.Uint64(w[n:]) & f.mask
+	switch {
+	case f.kind == pt.CYC && (head&longCYC != 0 || head == cutCYC): // A token of its own, for the machine.
+	case fs.quickSize[w[n]] != 0 && n+int(f.size) < len(b):
+		t.head, t.size = head, n+int(f.size)
+	case n > 0: // The head will be a token of its own.
+	case len(b) >= window && string(b[:len(psbBytes)]) == psbBytes:
+		return fs.cutStatus(b)
+	default:
+		if w[0] == escape {
+			f = &fs.extended[w[1]]
+		}
+		if t.head = word & f.mask; int(f.size) < len(b) {
+			t.size = int(f.size)
+		}
+		if f.mask == math.MaxUint64 && f.size > 8 {
+			t.run = le.Uint64(w[8:])&fs.runMask[f.size-8] | lastRun // which no run has
 		}
 	}
-	return form{}
+	return t
+}
+
+// maxStatus is the most bytes that are taken together as a PSB+.
+const maxStatus = 256
+
+// cutStatus returns the token at a PSB. That is the whole PSB+, and the padding
+// after it, if it has nothing that matters but one each of FUP, MODE.Exec and
+// MODE.TSX. Their order does not matter.
+func (fs *forms) cutStatus(b []byte) token {
+	const (
+		whole     = 1 << 16 // the places in head, after the PSB's opcode
+		fupShift  = 24
+		modeShift = 32
+	)
+	psb := text{head: uint64(le.Uint16(b))}
+	t := psb
+	for i, last := len(psbBytes), min(len(b), maxStatus)-window; i <= last; {
+		w := (*[window]byte)(b[i:])
+		word := le.Uint64(w[:])
+		if w[0] == 0 {
+			i += bits.TrailingZeros64(word) >> 3
+			continue
+		}
+		f := &fs.plain[w[0]]
+		if w[0] == escape {
+			f = &fs.extended[w[1]]
+		}
+		i += int(f.size)
+		switch {
+		case f.size > 0 && word&f.mask == 0: // time
+		case (f.kind == pt.PIP || f.kind == pt.VMCS) && f.mask == math.MaxUint16:
+		case f.kind == pt.FUP && f.size > 1 && t.head>>fupShift&0xff == 0:
+			t.head |= uint64(w[0]) << fupShift
+			t.run = le.Uint64(w[1:]) & (math.MaxUint64 >> (72 - 8*f.size))
+		case f.kind == pt.ModeExec && w[1]>>6 == 0 && uint16(t.head>>(modeShift+w[1]>>5*16)) == 0:
+			t.head |= word & f.mask << (modeShift + w[1]>>5*16) // by leaf: MODE.Exec, then MODE.TSX
+		case f.kind == pt.PSBEND:
+			t.head |= whole
+			return token{text: t, size: i + padding(b[i:min(len(b), maxStatus)])}
+		default:
+			i = last + 1
+		}
+	}
+	return token{text: psb, size: len(psbBytes)}
 }

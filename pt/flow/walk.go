@@ -42,10 +42,8 @@ func (m *machine) lookup(addr uint64) *run {
 	if m.view == nil {
 		m.view = m.code.view(m.space, m.mode)
 	}
-	r := m.view.runs[addr]
-	if r == nil {
-		m.view, r = m.code.decode(m.view.viewKey, addr)
-	}
+	var r *run
+	m.view, r = m.code.lookup(m.view, addr)
 	m.troubled = m.troubled || r.err != nil
 	return r
 }

@@ -1,0 +1,80 @@
+package flow
+
+import (
+	"math/bits"
+	"unsafe"
+)
+
+// An interner numbers keys from 1, in the order in which it first sees them.
+// Decoding new code is mostly insertions, at which it is several times as fast
+// as a map. The zero value is empty.
+type interner[K comparable] struct {
+	keys  []K // the key with id i is keys[i-1]
+	slots []internSlot
+}
+
+type internSlot struct {
+	hash, id uint32
+}
+
+// intern returns the id of k, and whether it is new.
+func (t *interner[K]) intern(k *K, hash uint32) (id uint32, added bool) {
+	if 2*len(t.keys) >= len(t.slots) {
+		t.grow()
+	}
+	for i := hash; ; i++ {
+		s := &t.slots[i&uint32(len(t.slots)-1)]
+		switch {
+		case s.id == 0:
+			t.keys = append(doubled(t.keys), *k)
+			*s = internSlot{hash, uint32(len(t.keys))}
+			return s.id, true
+		case s.hash == hash && t.keys[s.id-1] == *k:
+			return s.id, false
+		}
+	}
+}
+
+func (t *interner[K]) grow() {
+	slots := make([]internSlot, max(2*len(t.slots), minSlots))
+	mask := uint32(len(slots) - 1)
+	for _, s := range t.slots {
+		if s.id != 0 {
+			i := s.hash & mask
+			for slots[i].id != 0 {
+				i = (i + 1) & mask
+			}
+			slots[i] = s
+		}
+	}
+	t.slots = slots
+}
+
+// size returns the bytes that t holds.
+func (t *interner[K]) size() int {
+	return sizeOf(t.keys) + sizeOf(t.slots)
+}
+
+// minSlots is the size at which hash tables start.
+const minSlots = 32
+
+// hashWords mixes two words. The constants are arbitrary.
+func hashWords(a, b uint64) uint32 {
+	hi, lo := bits.Mul64(a^0x9e3779b97f4a7c15, b^0xc2b2ae3d27d4eb4f)
+	return uint32(hi ^ lo>>32)
+}
+
+// doubled makes room for one more element. Unlike append it always doubles,
+// because copying and page faults are much of the cost of a first decode.
+func doubled[T any](s []T) []T {
+	if len(s) < cap(s) {
+		return s
+	}
+	return append(make([]T, 0, max(2*len(s), 16)), s...)
+}
+
+// sizeOf returns the bytes that s holds.
+func sizeOf[T any](s []T) int {
+	var element T
+	return cap(s) * int(unsafe.Sizeof(element))
+}
