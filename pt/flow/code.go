@@ -33,6 +33,10 @@ type view struct {
 	addrs interner[uint64]
 	runs  []*run // in the order of addrs
 	pages map[pageKey]loaded
+
+	// The code that the last run began in. The next often does too.
+	near     []byte
+	nearAddr uint64
 }
 
 type viewKey struct {
@@ -148,7 +152,7 @@ func (c *codeCache) scan(v *view, addr uint64) *run {
 	var code []byte
 	for ip := addr; ip/PageSize == addr/PageSize && (r.kind == x86.Other || r.kind == x86.Halt); {
 		if len(code) == 0 {
-			code, _ = c.bytes(v, ip)
+			code = c.nearBytes(v, ip)
 		}
 		inst, err := x86.Decode(code, x86.Mode(v.mode))
 		if err != nil {
@@ -191,6 +195,15 @@ func (c *codeCache) straddling(v *view, ip uint64) (x86.Inst, error) {
 		}
 	}
 	return x86.Inst{}, ErrBadCode
+}
+
+// nearBytes is like bytes, without the error and most often without the search.
+func (c *codeCache) nearBytes(v *view, addr uint64) []byte {
+	if addr-v.nearAddr >= uint64(len(v.near)) {
+		v.near, _ = c.bytes(v, addr)
+		v.nearAddr = addr
+	}
+	return v.near[addr-v.nearAddr:]
 }
 
 // bytes returns some of the code at addr, or else why there is none.

@@ -3,6 +3,7 @@ package flow
 import (
 	"errors"
 	"math/bits"
+"strings"
 
 	"github.com/perfloom/perfloom/pt"
 )
@@ -70,10 +71,17 @@ func padding(b []byte) int {
 func (m *machine) sync(b []byte, more bool) int {
 	n := pt.IndexPSB(b)
 	switch {
+	case more && n < 0:
+		n = len(b) // but for what may be the start of a PSB
+		for i := max(len(b)-len(psbBytes), 0); n == len(b) && i < len(b); i++ {
+			if strings.HasPrefix(psbBytes, string(b[i:])) {
+				n = i
+			}
+		}
+	case more && undecided(b[n+len(psbBytes):]):
+		n = max(len(b)-(maxCarry-1), 0)
 	case n == 0:
 		m.phase = disabled
-	case n < 0 && more:
-		n = max(len(b)-(len(psbBytes)-1), 0)
 	case n < 0:
 		n = len(b)
 	}
@@ -83,6 +91,12 @@ func (m *machine) sync(b []byte, more bool) int {
 		m.phase = skipping
 	}
 	return n
+}
+
+// undecided reports whether what follows a PSB could yet be more of its pattern,
+// which would move its start.
+func undecided(rest []byte) bool {
+	return len(rest) < opcodeSize && string(rest) == psbBytes[:len(rest)]
 }
 
 // repair works around the errata that damage packets. If one applies, it

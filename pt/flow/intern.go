@@ -58,9 +58,12 @@ func (t *interner[K]) size() int {
 // minSlots is the size at which hash tables start.
 const minSlots = 32
 
+// odd is a multiplier for hashes: 1<<64 over the golden ratio.
+const odd = 0x9e3779b97f4a7c15
+
 // hashWords mixes two words. The constants are arbitrary.
 func hashWords(a, b uint64) uint32 {
-	hi, lo := bits.Mul64(a^0x9e3779b97f4a7c15, b^0xc2b2ae3d27d4eb4f)
+	hi, lo := bits.Mul64(a^odd, b^0xc2b2ae3d27d4eb4f)
 	return uint32(hi ^ lo>>32)
 }
 

@@ -189,9 +189,7 @@ func (c *memo) record(t *token) {
 	e := c.table.add(k, c.state)
 	c.listEdges(e)
 	c.listCalls(e)
-	c.journal.entries[c.journal.n] = uint32(len(c.table.entries) - 1)
-	c.journal.n++
-	c.journal.applied++
+	c.table.hit(e, uint32(len(c.table.entries)-1))
 	c.makeRoom()
 }
 

@@ -2,9 +2,9 @@ package flow
 
 import "math/bits"
 
-// A journal lists the entries that have been replayed. Replaying does nothing
-// else with them: their hits are counted in bulk, and most of their effects on
-// the call stack are never needed, because a PSB empties it first.
+// A journal lists the entries that have been replayed, for their effects on the
+// call stack. Most of those are never needed, because a PSB empties the stack
+// before anything asks.
 type journal struct {
 	entries [journalSize]uint32
 	n       int
@@ -26,66 +26,79 @@ func (c *memo) known(b []byte, t *token) bool {
 	// No token is empty, so the journal has room for all that start in b.
 	start := c.in.pos
 	b = b[:min(len(b), start+journalSize-c.journal.n)]
-	for k, size := (key{t.text, c.state}), t.size; ; {
-		var ask slot
-		if ask, size = c.replay(b, k, size); ask.entry == 0 {
+	for at := (cursor{pos: start, size: t.size, key: key{t.text, c.state}}); ; {
+		c.replay(b, &at)
+		if at.pos != c.in.pos {
+			c.in.pos, c.state = at.pos, at.key.state
+		}
+		if at.ask.entry == 0 {
 			break
 		}
 		c.catchUp()
-		place := c.table.entries[ask.entry].edges
+		place := c.table.entries[at.ask.entry].edges
 		if int(place) > c.m.stack.depth {
 			break
 		}
-		k = key{text{run: c.m.stack.at(uint8(place))}, ask.next}
+		at.key = key{text{run: c.m.stack.at(uint8(place))}, at.ask.next}
 	}
 	return c.in.pos != start
 }
 
-// replay is the inner loop of coverage. It replays the token at the input, given
-// its key and size, and as many more as it can cut from b and find. If it stops at
-// an entry that asks, it returns the slot and the size of the token.
+// A cursor is at a token.
+type cursor struct {
+	pos, size int
+	key       key
+	ask       slot // of its entry, if that asks; else the entry is zero
+}
+
+// reach is how many bytes the inner loop reads to cut a token.
+const reach = 8 + window
+
+// replay is the inner loop of coverage. It replays the token at the
+// cursor, and as many more as it can cut from b and find. It leaves the cursor
+// with the position and state at which it stopped, and for an entry that asks,
+// the size too.
 //
-// It makes no calls, and but for collisions it has no branch that depends on the
-// trace. Two chains of loads run side by side: from one token's bytes to the next
-// token's, and from one state's slot to the next state's.
-func (c *memo) replay(b []byte, k key, size int) (ask slot, _ int) {
+// Two chains of loads run side by side, and set its pace: from one token's bytes
+// to the next token's, and from one state's slot to the next state's.
+func (c *memo) replay(b []byte, at *cursor) {
 	slots, entries := c.table.slots, c.table.entries
-	if len(slots) == 0 {
-		return // never, but it spares the loop a bounds check
-	}
-	pos, n := c.in.pos, c.journal.n
+	pos, size, k, n := at.pos, at.size, at.key, c.journal.n
+	at.ask = slot{}
 	for i := home(k.text, k.state); ; {
 		s := slots[uint(i)&uint(len(slots)-1)]
-		if e := &entries[s.entry]; e.state != k.state || e.run != k.run || e.head != k.head {
+		e := &entries[s.entry]
+		if e.state != k.state || e.text != k.text {
 			if i++; s.entry != 0 {
 				continue
 			}
 			break
 		}
 		if s.next&asks != 0 {
-			ask = s
+			at.ask = s
 			break
 		}
-		c.journal.entries[n&(journalSize-1)] = s.entry
+		c.table.hit(e, s.entry)
+		c.journal.entries[n] = s.entry
 		n, pos, k.state = n+1, pos+size, s.next
-		if pos < 0 || pos > len(b)-window {
+		if pos > len(b)-reach {
 			break
 		}
 
 		// This is forms.cut without its checks. What they would catch, such as an
 		// escape that passes for part of the run, gives a text that is in no entry.
-		w := (*[window]byte)(b[pos:][:window])
-		word := le.Uint64(w[:])
+		w := (*[reach]byte)(b[pos:][:reach])
+		word, skip := le.Uint64(w[:]), 0
+		if word == 0 {
+			word, skip = le.Uint64(w[8:]), 8
+		}
 		nrun := bits.TrailingZeros64(word&ones|lastRun) >> 3 & 7
-		head := le.Uint64(w[nrun:])
-		k.text = text{word & c.forms.runMask[nrun], head & c.forms.quickMask[byte(head)]}
-		size = nrun + int(c.forms.quickSize[byte(head)])
+		opcode := byte(word >> (8 * nrun))
+		k.text = text{word & c.forms.runMask[nrun], le.Uint64(w[skip+nrun:]) & c.forms.quickMask[opcode]}
+		size = skip + nrun + int(c.forms.quickSize[opcode])
 		i = home(k.text, k.state)
 	}
-	if n != c.journal.n {
-		c.in.pos, c.state, c.journal.n = pos, k.state, n
-	}
-	return ask, size
+	at.pos, at.size, at.key.state, c.journal.n = pos, size, k.state, n
 }
 
 // catchUp brings the call stack up to date with the journal.
@@ -106,7 +119,7 @@ func (c *memo) catchUp() {
 		depth = min(max(depth+int(e.effect.shift), kept), int(e.effect.limit))
 		top += uint8(e.effect.shift)
 		base := top - uint8(kept)
-		stack.addrs[base], stack.addrs[base+1] = e.calls[0], e.calls[1]
+		stack.addrs[base], stack.addrs[base+1], stack.addrs[base+2] = e.calls[0], e.calls[1], e.calls[2]
 		for i := inlineCalls; i < kept; i++ {
 			stack.addrs[base+uint8(i)] = c.table.calls[int(e.moreCalls)+i-inlineCalls]
 		}
@@ -114,17 +127,8 @@ func (c *memo) catchUp() {
 	stack.top, stack.depth = top, depth
 }
 
-// closeJournal counts the hits in the journal, and empties it.
+// closeJournal empties the journal.
 func (c *memo) closeJournal() {
 	c.catchUp()
-	hits, touched, n := c.table.hits, c.table.touched, c.table.ntouched
-	for _, index := range c.journal.entries[:c.journal.n] {
-		h := hits[index]
-		hits[index] = h + 1
-		touched[n] = index
-		if h == 0 {
-			n++ // without a branch
-		}
-	}
-	c.table.ntouched, c.journal.n, c.journal.applied = n, 0, 0
+	c.journal.n, c.journal.applied = 0, 0
 }

@@ -19,6 +19,7 @@ type key struct {
 type entry struct {
 	text
 	state uint32
+	hits  uint32 // since the last drain
 
 	edges  uint32 // where its edges start in table.lists; if it asks, the place in the stack
 	nedges uint8
@@ -29,7 +30,7 @@ type entry struct {
 	calls     [inlineCalls]uint64 // the oldest of what it leaves on the stack
 }
 
-const inlineCalls = 2
+const inlineCalls = 3 // which makes an entry a cache line
 
 // A slot points to an entry. It holds the entry's next state as well, so that
 // the next lookup can start while the entry is still being fetched.
@@ -50,7 +51,6 @@ type table struct {
 	calls   []uint64
 	states  interner[state]
 
-	hits     []uint32 // by entry, since the last drain
 	touched  []uint32 // the entries that have hits, with room for all
 	ntouched int
 }
@@ -66,26 +66,48 @@ func newTable() table {
 // size returns the bytes that the table holds.
 func (t *table) size() int {
 	return sizeOf(t.slots) + sizeOf(t.entries) + sizeOf(t.lists) + sizeOf(t.calls) +
-		sizeOf(t.hits) + sizeOf(t.touched) + t.states.size()
+		sizeOf(t.touched) + t.states.size()
 }
 
 // list returns the edges of an entry.
-func (t *table) list(index uint32) []listing {
-	e := &t.entries[index]
+func (t *table) list(e *entry) []listing {
 	return t.lists[e.edges:][:e.nedges]
+}
+
+// hit counts a use of e, the entry with the given index.
+func (t *table) hit(e *entry, index uint32) {
+	t.touched[t.ntouched] = index
+	first := 0
+	if e.hits == 0 {
+		first = 1 // The compiler needs no branch for this.
+	}
+	t.ntouched += first
+	e.hits++
+}
+
+// busy is how many hits make an entry worth moving.
+const busy = 16
+
+// promote moves an entry to the slot where its search starts, if the entry that
+// is there has fewer hits.
+func (t *table) promote(e *entry) {
+	first := &t.slots[home(e.text, e.state)&uint32(len(t.slots)-1)]
+	if t.entries[first.entry].hits < e.hits {
+		s := t.find(key{e.text, e.state})
+		*first, *s = *s, *first
+	}
 }
 
 // intern returns the id of s.
 func (t *table) intern(s *state) uint32 {
 	rest := s.lastIP ^ uint64(s.flags) ^ s.bits<<16 ^ (s.space.CR3+s.space.VMCS<<8)<<8
-	id, _ := t.states.intern(s, hashWords(s.ip+uint64(s.phase)<<60, s.from+rest*0x9e3779b97f4a7c15))
+	id, _ := t.states.intern(s, hashWords(s.ip+uint64(s.phase)<<60, s.from+rest*odd))
 	return id
 }
 
 // home returns where the search for a key starts. Of a lookup, only this much
 // waits for the one before it, so the state is mixed in last and cheaply.
 func home(t text, state uint32) uint32 {
-	const odd = 0x9e3779b97f4a7c15
 	return uint32(bits.ReverseBytes64((t.run*odd+t.head)*odd)) + 9*state
 }
 
@@ -107,14 +129,12 @@ func (t *table) add(k key, next uint32) *entry {
 	*t.find(k) = slot{uint32(len(t.entries)), next}
 	t.entries = append(doubled(t.entries), entry{text: k.text, state: k.state})
 	if len(t.touched) < len(t.entries) {
-		more := make([]uint32, cap(t.entries)-len(t.touched))
-		t.hits, t.touched = slices.Concat(t.hits, more), slices.Concat(t.touched, more)
+		t.touched = slices.Concat(t.touched, make([]uint32, cap(t.entries)-len(t.touched)))
 	}
 	return &t.entries[len(t.entries)-1]
 }
 
-// grow doubles the slots. It places the entries oldest first, which leaves the
-// busiest ones, as a rule, in the slot where their search starts.
+// grow doubles the slots. It visits the entries in order, to spare the cache.
 func (t *table) grow() {
 	next := make([]uint32, len(t.entries))
 	for _, s := range t.slots {

@@ -65,8 +65,14 @@ func (t *tally) drain(from *table, s sink) (sum uint64) {
 		t.drainCounts(from, s.counts)
 	}
 	for _, i := range from.touched[:from.ntouched] {
-		sum += uint64(from.hits[i]) * uint64(from.entries[i].total)
-		from.hits[i] = 0
+		e := &from.entries[i]
+		sum += uint64(e.hits) * uint64(e.total)
+		if e.hits >= busy {
+			from.promote(e)
+		}
+	}
+	for _, i := range from.touched[:from.ntouched] {
+		from.entries[i].hits = 0
 	}
 	from.ntouched = 0
 	return sum
@@ -77,8 +83,9 @@ func drainCells[T cell](from *table, cells []T) {
 		return // never, but it spares the loop a bounds check
 	}
 	for _, i := range from.touched[:from.ntouched] {
-		hits := uint64(from.hits[i])
-		for _, l := range from.list(i) {
+		e := &from.entries[i]
+		hits := uint64(e.hits)
+		for _, l := range from.list(e) {
 			addToCell(cells, l.index, hits*uint64(uint8(l.times)))
 		}
 	}
@@ -87,8 +94,9 @@ func drainCells[T cell](from *table, cells []T) {
 func (t *tally) drainCounts(from *table, counts map[Edge]uint64) {
 	t.counts = append(t.counts, make([]uint64, len(t.edges)-len(t.counts))...)
 	for _, i := range from.touched[:from.ntouched] {
-		hits := uint64(from.hits[i])
-		for _, l := range from.list(i) {
+		e := &from.entries[i]
+		hits := uint64(e.hits)
+		for _, l := range from.list(e) {
 			place := l.times >> 8
 			if t.counts[place] == 0 {
 				t.touched = append(t.touched, place)

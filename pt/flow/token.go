@@ -66,6 +66,10 @@ type forms struct {
 	quickMask [256]uint64
 	quickSize [256]uint8
 	runMask   [8]uint64
+
+	// The last PSB+. Without timing packets, the next is likely to be the same.
+	status      token
+	statusBytes [maxStatus]byte
 }
 
 // allForms asks the packet decoder about every opcode.
@@ -137,6 +141,9 @@ func (fs *forms) adapt(m *machine) {
 // cut returns the token at the start of b. Where replay, which cuts tokens the
 // quick way, makes a text that cut can make too, both mean the same.
 func (fs *forms) cut(b []byte) token {
+	if len(b) >= window && le.Uint64(b) == 0 && le.Uint64(b[8:]) != 0 {
+		return token{nrun: 8, size: 8} // as the inner loop skips it
+	}
 	var w *[window]byte
 	if len(b) >= window {
 		w = (*[window]byte)(b)
@@ -171,48 +178,4 @@ func (fs *forms) cut(b []byte) token {
 		}
 	}
 	return t
-}
-
-// maxStatus is the most bytes that are taken together as a PSB+.
-const maxStatus = 256
-
-// cutStatus returns the token at a PSB. That is the whole PSB+, and the padding
-// after it, if it has nothing that matters but one each of FUP, MODE.Exec and
-// MODE.TSX. Their order does not matter.
-func (fs *forms) cutStatus(b []byte) token {
-	const (
-		whole     = 1 << 16 // the places in head, after the PSB's opcode
-		fupShift  = 24
-		modeShift = 32
-	)
-	psb := text{head: uint64(le.Uint16(b))}
-	t := psb
-	for i, last := len(psbBytes), min(len(b), maxStatus)-window; i <= last; {
-		w := (*[window]byte)(b[i:])
-		word := le.Uint64(w[:])
-		if w[0] == 0 {
-			i += bits.TrailingZeros64(word) >> 3
-			continue
-		}
-		f := &fs.plain[w[0]]
-		if w[0] == escape {
-			f = &fs.extended[w[1]]
-		}
-		i += int(f.size)
-		switch {
-		case f.size > 0 && word&f.mask == 0: // time
-		case (f.kind == pt.PIP || f.kind == pt.VMCS) && f.mask == math.MaxUint16:
-		case f.kind == pt.FUP && f.size > 1 && t.head>>fupShift&0xff == 0:
-			t.head |= uint64(w[0]) << fupShift
-			t.run = le.Uint64(w[1:]) & (math.MaxUint64 >> (72 - 8*f.size))
-		case f.kind == pt.ModeExec && w[1]>>6 == 0 && uint16(t.head>>(modeShift+w[1]>>5*16)) == 0:
-			t.head |= word & f.mask << (modeShift + w[1]>>5*16) // by leaf: MODE.Exec, then MODE.TSX
-		case f.kind == pt.PSBEND:
-			t.head |= whole
-			return token{text: t, size: i + padding(b[i:min(len(b), maxStatus)])}
-		default:
-			i = last + 1
-		}
-	}
-	return token{text: psb, size: len(psbBytes)}
 }
