@@ -17,6 +17,7 @@ import (
 type Cmd struct {
 	process *tracee.Process
 	exec    *exec.Cmd
+	traps   *trapRouter
 }
 
 // Command starts cmd and holds it at its exec, using ptrace. From here on, use
@@ -26,7 +27,7 @@ func Command(cmd *exec.Cmd) (*Cmd, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Cmd{process: process, exec: cmd}, nil
+	return &Cmd{process: process, exec: cmd, traps: newCommandRouter(process)}, nil
 }
 
 // PID returns the command's process id.

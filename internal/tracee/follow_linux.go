@@ -2,6 +2,7 @@ package tracee
 
 import (
 	"errors"
+	"slices"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -9,9 +10,13 @@ import (
 
 // A Stop is a thread that is about to receive SIGTRAP.
 type Stop struct {
-	Thread int
-	PC     uint64
-	Info   unix.Siginfo
+	TID  int
+	PC   uint64
+	Info unix.Siginfo
+
+	// Again says that the thread was told to Step from this very state, but ran
+	// a signal handler instead, and has now come back.
+	Again bool
 }
 
 // A Handler decides what becomes of a SIGTRAP. It runs on the tracer's thread
@@ -35,8 +40,17 @@ const trapTrace = 2
 type follower struct {
 	pid      int
 	handlers []Handler
-	steps    map[int]uint64 // by thread, the instruction that it was last told to step over
+	steps    map[int]*stepping // by thread
 }
+
+// stepping is what is known of a thread that has been told to step.
+type stepping struct {
+	from     unix.PtraceRegs   // its state then; zero once it is known to have stepped
+	diverted []unix.PtraceRegs // states that it left for a signal handler instead
+}
+
+// maxDiverted bounds that list, since a handler need not return.
+const maxDiverted = 16
 
 // follow resumes a process from its exec stop, reports that on started, and
 // serves its stops until it exits. The process is left for its parent to reap.
@@ -47,7 +61,7 @@ func follow(pid int, handlers []Handler, started chan<- error) {
 	}
 	started <- err
 
-	f := follower{pid: pid, handlers: handlers, steps: make(map[int]uint64)}
+	f := follower{pid: pid, handlers: handlers, steps: make(map[int]*stepping)}
 	for {
 		// Resuming a thread clears its stop, so only exits need to be consumed.
 		r, err := waitFor(unix.P_ALL, 0, unix.WNOWAIT)
@@ -86,35 +100,54 @@ func (f *follower) resume(r report) error {
 	if err := unix.PtraceGetRegs(r.tid, &regs); err != nil {
 		return err
 	}
-	stop := Stop{Thread: r.tid, PC: regs.PC()}
-	pc, stepped := f.steps[r.tid]
+	step := f.steps[r.tid]
 	// A plain resume would cancel a step that has yet to happen, and the
 	// kernel would never arm the thread's watchpoints again.
 	request := unix.PTRACE_CONT
-	if stepped && pc == stop.PC {
+	if step != nil && step.from.PC() == regs.PC() {
 		request = unix.PTRACE_SINGLESTEP
 	}
-	if r.event() != 0 {
+	switch {
+	case r.event() != 0:
 		return ptrace(request, r.tid, 0)
-	}
-	if r.signal() != unix.SIGTRAP {
+	case r.signal() != unix.SIGTRAP:
 		return ptrace(request, r.tid, uintptr(r.signal()))
+	default:
+		return f.trapped(r.tid, regs, request)
 	}
+}
 
-	if _, _, errno := unix.Syscall6(unix.SYS_PTRACE, unix.PTRACE_GETSIGINFO, uintptr(r.tid), 0, uintptr(unsafe.Pointer(&stop.Info)), 0, 0); errno != 0 {
+// trapped resumes a thread from SIGTRAP, by request unless there is reason to do otherwise.
+func (f *follower) trapped(tid int, regs unix.PtraceRegs, request int) error {
+	stop := Stop{TID: tid, PC: regs.PC()}
+	if _, _, errno := unix.Syscall6(unix.SYS_PTRACE, unix.PTRACE_GETSIGINFO, uintptr(tid), 0, uintptr(unsafe.Pointer(&stop.Info)), 0, 0); errno != 0 {
 		return errno
 	}
-	switch verdict := f.judge(&stop); {
-	case verdict == Step, stepped && stop.Info.Code == int32(unix.SIGTRAP): // the latter: a step entered a signal handler
-		f.steps[r.tid] = stop.PC
-		return ptrace(unix.PTRACE_SINGLESTEP, r.tid, 0)
-	case stepped && stop.Info.Code == trapTrace:
-		delete(f.steps, r.tid)
-		return ptrace(unix.PTRACE_CONT, r.tid, 0)
-	case verdict == Swallow:
-		return ptrace(request, r.tid, 0)
+	step := f.steps[tid]
+	switch {
+	case step == nil:
+		step = new(stepping)
+	case stop.Info.Code == trapTrace: // the step is done
+		step.from = unix.PtraceRegs{}
+		return ptrace(unix.PTRACE_CONT, tid, 0)
+	case stop.Info.Code == int32(unix.SIGTRAP): // the step has led into a signal handler, and must go on there
+		step.diverted = append(step.diverted[max(len(step.diverted)+1-maxDiverted, 0):], step.from)
+		step.from = regs
+		return ptrace(unix.PTRACE_SINGLESTEP, tid, 0)
 	default:
-		return ptrace(request, r.tid, uintptr(unix.SIGTRAP))
+		if i := slices.Index(step.diverted, regs); i >= 0 {
+			stop.Again, step.diverted = true, step.diverted[:i]
+		}
+	}
+
+	switch f.judge(&stop) {
+	case Step:
+		step.from, f.steps[tid] = regs, step
+		return ptrace(unix.PTRACE_SINGLESTEP, tid, 0)
+	case Swallow:
+		return ptrace(request, tid, 0)
+	default:
+		return ptrace(request, tid, uintptr(unix.SIGTRAP))
 	}
 }
 

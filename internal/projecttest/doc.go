@@ -1,0 +1,3 @@
+// Package projecttest holds the tests of the project as a whole: who may import
+// whom, that the manual's Go compiles, and that the API keeps its promises.
+package projecttest

@@ -1,0 +1,112 @@
+package projecttest
+
+import (
+	"encoding/json"
+	"fmt"
+	"go/ast"
+	"go/parser"
+	"go/token"
+	"os"
+	"path"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+)
+
+// manual returns the text of the README and of each page, by path.
+func manual(t *testing.T) map[string]string {
+	t.Helper()
+	files, _ := filepath.Glob(root + "/docs/*.md")
+	pages := make(map[string]string)
+	for _, file := range append(files, root+"/README.md") {
+		text, err := os.ReadFile(file)
+		if err != nil {
+			t.Fatal(err)
+		}
+		pages[filepath.ToSlash(file)] = string(text)
+	}
+	return pages
+}
+
+var (
+	goBlock = regexp.MustCompile("(?ms)^```go\n(.*?)^```")
+	link    = regexp.MustCompile(`\]\(([^):#]+)[^):]*\)`)
+)
+
+// snippetImports are the packages that a snippet may use, besides ours.
+var snippetImports = strings.Fields(`bufio bytes context encoding/binary errors fmt io io/fs iter log maps net/http os os/exec
+	path/filepath runtime slices sort strings sync syscall testing time unsafe golang.org/x/sys/unix`)
+
+// TestSnippetsCompile builds the Go blocks of each page as one package.
+func TestSnippetsCompile(t *testing.T) {
+	overlay := struct{ Replace map[string]string }{make(map[string]string)}
+	scratch := t.TempDir()
+	write := func(name string, data []byte) string {
+		name = filepath.Join(scratch, name)
+		if err := os.WriteFile(name, data, 0o644); err != nil {
+			t.Fatal(err)
+		}
+		return name
+	}
+	var packages []string
+	for page, text := range manual(t) {
+		var code strings.Builder
+		for _, m := range goBlock.FindAllStringSubmatchIndex(text, -1) {
+			fmt.Fprintf(&code, "//line %s:%d\n%s", path.Base(page), strings.Count(text[:m[2]], "\n")+1, text[m[2]:m[3]])
+		}
+		if code.Len() > 0 {
+			dir := "./docs/snippets/" + strings.TrimSuffix(path.Base(page), ".md")
+			overlay.Replace[dir+"/page.go"] = write(path.Base(page), []byte(withImports(t, code.String())))
+			packages = append(packages, dir)
+		}
+	}
+	spec, err := json.Marshal(overlay)
+	if err != nil || len(packages) == 0 {
+		t.Fatalf("%d pages have Go: %v", len(packages), err)
+	}
+	build := goCommand(t, "linux/amd64", append([]string{"build", "-overlay", write("overlay.json", spec)}, packages...)...)
+	if out, err := build.CombinedOutput(); err != nil {
+		t.Errorf("%v\n%s", err, out)
+	}
+}
+
+// withImports makes a file of declarations.
+func withImports(t *testing.T, code string) string {
+	t.Helper()
+	file, err := parser.ParseFile(token.NewFileSet(), "", "package page\n"+code, 0)
+	if err != nil {
+		t.Fatal(err)
+	}
+	known := slices.Clone(snippetImports)
+	for pkg := range layers {
+		known = append(known, module+"/"+pkg)
+	}
+	head := "package page\n"
+	for _, pkg := range known {
+		if slices.ContainsFunc(file.Unresolved, func(id *ast.Ident) bool { return id.Name == path.Base(pkg) }) { //nolint:staticcheck // there are no types yet
+			head += fmt.Sprintf("import %q\n", pkg)
+		}
+	}
+	return head + code
+}
+
+func TestLinksLeadSomewhere(t *testing.T) {
+	pages := manual(t)
+	linked := make(map[string]bool)
+	for page, text := range pages {
+		for _, m := range link.FindAllStringSubmatch(goBlock.ReplaceAllString(text, ""), -1) {
+			target := path.Join(path.Dir(page), m[1])
+			if _, err := os.Stat(target); err != nil {
+				t.Errorf("%s: %v", page, err)
+			}
+			linked[target] = true
+		}
+	}
+	for page := range pages {
+		if !linked[page] && path.Base(page) != "README.md" {
+			t.Errorf("nothing links to %s", page)
+		}
+	}
+}

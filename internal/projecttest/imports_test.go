@@ -1,0 +1,93 @@
+package projecttest
+
+import (
+	"os"
+	"os/exec"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/perfloom/perfloom/internal/testenv"
+)
+
+const (
+	module = "github.com/perfloom/perfloom"
+	root   = "../.."
+)
+
+var (
+	anySystem = []string{"linux/amd64", "linux/arm64", "linux/386", "linux/s390x", "darwin/arm64", "windows/amd64"}
+	linux     = anySystem[:4]
+)
+
+// layers says what each package may import besides internal ones, and where it has its API.
+var layers = map[string]struct{ imports, systems []string }{
+	"gen":            {nil, anySystem},
+	"pt/gen":         {nil, anySystem},
+	"uapi":           {nil, anySystem},
+	"pt":             {nil, anySystem},
+	"perf/symbol":    {nil, anySystem},
+	"perf/event":     {[]string{"uapi"}, anySystem},
+	"perf/record":    {[]string{"uapi"}, anySystem},
+	"perf/perfdata":  {[]string{"perf/event", "perf/record"}, anySystem},
+	"perf/profile":   {[]string{"perf/perfdata", "perf/symbol"}, anySystem},
+	"pt/flow":        {[]string{"pt"}, anySystem},
+	"pt/recording":   {[]string{"pt/flow", "perf/perfdata"}, anySystem},
+	"perf":           {[]string{"perf/event", "perf/record"}, linux},
+	"perf/perfbench": {[]string{"perf"}, anySystem},
+	"pt/capture":     {[]string{"perf", "pt/recording"}, linux},
+	"pt/pttest":      {[]string{"pt/flow"}, linux[:1]},
+	"bpf":            {nil, linux[:2]},
+}
+
+func mayImport(pkg, dep string) bool {
+	return slices.ContainsFunc(layers[pkg].imports, func(direct string) bool { return direct == dep || mayImport(direct, dep) })
+}
+
+// goCommand returns a go command that runs at the top of the module, for a system such as "linux/amd64".
+func goCommand(t *testing.T, system string, args ...string) *exec.Cmd {
+	cmd := exec.Command(testenv.Tool(t, "go"), args...)
+	goos, goarch, _ := strings.Cut(system, "/")
+	cmd.Dir, cmd.Env = root, append(os.Environ(), "GOOS="+goos, "GOARCH="+goarch, "CGO_ENABLED=0")
+	return cmd
+}
+
+func TestImportsPointOneWay(t *testing.T) {
+	for _, system := range anySystem {
+		out, err := goCommand(t, system, "list", "-f", `{{.ImportPath}} {{len .GoFiles}} {{join .Deps " "}}`, "./...").Output()
+		if err != nil {
+			t.Fatalf("go list for %s: %v", system, err)
+		}
+		built := make(map[string]bool)
+		for line := range strings.Lines(string(out)) {
+			fields := strings.Fields(line)
+			pkg := strings.TrimPrefix(fields[0], module+"/")
+			built[pkg] = fields[1] != "1" // more than its doc.go
+			if _, ok := layers[pkg]; ok {
+				checkDeps(t, system, pkg, fields[2:])
+			} else if !isInternal(pkg) && !strings.HasPrefix(pkg, "tools/") {
+				t.Errorf("%s is public, but has no layer", pkg)
+			}
+		}
+		for pkg, layer := range layers {
+			if slices.Contains(layer.systems, system) && !built[pkg] {
+				t.Errorf("%s has no code for %s", pkg, system)
+			}
+		}
+	}
+}
+
+func isInternal(pkg string) bool { return strings.Contains("/"+pkg, "/internal/") }
+
+func checkDeps(t *testing.T, system, pkg string, deps []string) {
+	t.Helper()
+	for _, dep := range deps {
+		first, _, _ := strings.Cut(dep, "/")
+		switch ours, ok := strings.CutPrefix(dep, module+"/"); {
+		case ok && (ours == "internal/testenv" || !isInternal(ours) && !mayImport(pkg, ours)):
+			t.Errorf("%s: %s must not import %s", system, pkg, ours)
+		case !ok && (pkg == "perf" || pkg == "pt") && strings.Contains(first, ".") && !strings.HasPrefix(dep, "golang.org/x/sys/"):
+			t.Errorf("%s: %s must link only the standard library and x/sys, not %s", system, pkg, dep)
+		}
+	}
+}
