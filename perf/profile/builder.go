@@ -99,9 +99,9 @@ func (b *Builder) Add(rec record.Record) {
 			b.draft.Lost += r.Count
 		}
 	case *record.Mmap:
-		b.noteKernel(&r.Header, r.Addr, r.Len, r.Offset, r.Path, nil)
+		b.noteKernel(&r.Header, r.Addr, r.Size, r.Offset, r.Path, nil)
 	case *record.Mmap2:
-		b.noteKernel(&r.Header, r.Addr, r.Len, r.Offset, r.Path, r.BuildID)
+		b.noteKernel(&r.Header, r.Addr, r.Size, r.Offset, r.Path, r.BuildID)
 	case *record.Cgroup:
 		b.sweeper.cgroups = append(b.sweeper.cgroups, r.CgroupID)
 	}

@@ -37,7 +37,7 @@ func execs(pid int, name string) *record.Comm {
 }
 
 func mapsAt(pid int, addr uint64, path string) *record.Mmap2 {
-	return &record.Mmap2{Header: header(pid, uapi.PERF_RECORD_MISC_USER), PID: pid, TID: pid, Addr: addr, Len: 0x1000, Path: path}
+	return &record.Mmap2{Header: header(pid, uapi.PERF_RECORD_MISC_USER), PID: pid, TID: pid, Addr: addr, Size: 0x1000, Path: path}
 }
 
 func hit(pid int, chain ...uint64) *record.Sample {
@@ -119,7 +119,7 @@ func TestForkExecAndRemapping(t *testing.T) {
 
 func TestReturnAddressesNameTheirCalls(t *testing.T) {
 	p := take(t, NewBuilder(clock, machine(t, smallMachine)), execs(7, "js"), mapsAt(7, 0x1000, "//anon"),
-		&record.Ksymbol{Addr: kernel + 0x100000, Len: 16, Name: "bpf_prog_1"},
+		&record.Ksymbol{Addr: kernel + 0x100000, Size: 16, Name: "bpf_prog_1"},
 		hit(7, toKernel, kernel+0x100000, kernel+0x201, kernel+0x200, toUser, 0x1010, 0x1010, 0))
 	wantFolded(t, p, "", "js;main;work;sys_read;vfs_read;bpf_prog_1 1")
 }

@@ -74,7 +74,7 @@ func sideBandCases() []sideBandCase {
 	return []sideBandCase{
 		{
 			user, pack(int32(-1), u32(2), u64(3), u64(4), u64(5), "/bin/sh\x00"),
-			&Mmap{PID: -1, TID: 2, Addr: 3, Len: 4, Offset: 5, Path: "/bin/sh"},
+			&Mmap{PID: -1, TID: 2, Addr: 3, Size: 4, Offset: 5, Path: "/bin/sh"},
 		},
 		{0, pack(u64(1), u64(2)), &Lost{ID: 1, Count: 2}},
 		{0, pack(u32(1), u32(2), "12345678\x00\x00\x00\x00\x00\x00\x00\x00"), &Comm{PID: 1, TID: 2, Name: "12345678"}},
@@ -88,12 +88,12 @@ func sideBandCases() []sideBandCase {
 		},
 		{
 			user, pack(u32(1), u32(2), []u64{3, 4, 5}, u32(6), u32(7), u64(8), u64(9), u32(10), u32(11), "[vdso]\x00\x00"),
-			&Mmap2{PID: 1, TID: 2, Addr: 3, Len: 4, Offset: 5, Major: 6, Minor: 7, Inode: 8, Generation: 9, Prot: 10, Flags: 11, Path: "[vdso]"},
+			&Mmap2{PID: 1, TID: 2, Addr: 3, Size: 4, Offset: 5, Major: 6, Minor: 7, Inode: 8, Generation: 9, Prot: 10, Flags: 11, Path: "[vdso]"},
 		},
 		{
 			uapi.PERF_RECORD_MISC_MMAP_BUILD_ID,
 			pack(u32(1), u32(2), []u64{3, 4, 5}, u8(16), u8(0), u16(0), "0123456789abcdef", u32(0), u32(10), u32(11), "/lib/x\x00\x00"),
-			&Mmap2{PID: 1, TID: 2, Addr: 3, Len: 4, Offset: 5, BuildID: []byte("0123456789abcdef"), Prot: 10, Flags: 11, Path: "/lib/x"},
+			&Mmap2{PID: 1, TID: 2, Addr: 3, Size: 4, Offset: 5, BuildID: []byte("0123456789abcdef"), Prot: 10, Flags: 11, Path: "/lib/x"},
 		},
 		{0, pack([]u64{1, 2, 1}), &Aux{Offset: 1, Size: 2, Flags: uapi.PERF_AUX_FLAG_TRUNCATED}},
 		{0, pack(u32(1), u32(2)), &ItraceStart{PID: 1, TID: 2}},
@@ -106,7 +106,7 @@ func sideBandCases() []sideBandCase {
 		},
 		{
 			0, pack(u64(5), u32(6), u16(2), u16(1), "tramp\x00\x00\x00"),
-			&Ksymbol{Addr: 5, Len: 6, Kind: uapi.PERF_RECORD_KSYMBOL_TYPE_OOL, Flags: uapi.PERF_RECORD_KSYMBOL_FLAGS_UNREGISTER, Name: "tramp"},
+			&Ksymbol{Addr: 5, Size: 6, Kind: uapi.PERF_RECORD_KSYMBOL_TYPE_OOL, Flags: uapi.PERF_RECORD_KSYMBOL_FLAGS_UNREGISTER, Name: "tramp"},
 		},
 		{
 			0, pack(u16(2), u16(3), u32(4), "abcdefgh"),

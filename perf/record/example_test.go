@@ -36,7 +36,7 @@ func ExampleCodec() {
 func ExampleTracker() {
 	var tracker record.Tracker
 	tracker.Update(&record.Comm{PID: 7, TID: 7, Name: "server"})
-	tracker.Update(&record.Mmap2{PID: 7, TID: 7, Addr: 0x400000, Len: 0x8000, Offset: 0x2000, Path: "/bin/server"})
+	tracker.Update(&record.Mmap2{PID: 7, TID: 7, Addr: 0x400000, Size: 0x8000, Offset: 0x2000, Path: "/bin/server"})
 	tracker.Update(&record.Fork{PID: 9, TID: 9, PPID: 7, PTID: 7})
 
 	const pc = 0x401234

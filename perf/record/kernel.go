@@ -10,7 +10,7 @@ import (
 type Ksymbol struct {
 	Header
 	Addr  uint64
-	Len   uint32
+	Size  uint32
 	Kind  uapi.KsymbolType
 	Flags uapi.KsymbolFlags // PERF_RECORD_KSYMBOL_FLAGS_UNREGISTER if it was dropped
 	Name  string
@@ -21,7 +21,7 @@ func (*Ksymbol) Type() uapi.RecordType { return uapi.PERF_RECORD_KSYMBOL }
 
 func (r *Ksymbol) code(c *wire.Coder, _ *layout) {
 	c.U64(&r.Addr)
-	c.U32(&r.Len)
+	c.U32(&r.Size)
 	c.U16((*uint16)(&r.Kind))
 	c.U16((*uint16)(&r.Flags))
 	c.String(&r.Name)

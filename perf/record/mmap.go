@@ -13,10 +13,10 @@ import (
 // Recorders also make up one for the kernel and each module, with [ModeKernel].
 type Mmap struct {
 	Header
-	PID, TID  int
-	Addr, Len uint64
-	Offset    uint64 // in the file, in bytes
-	Path      string // or a name such as "[vdso]" or "//anon"
+	PID, TID   int
+	Addr, Size uint64
+	Offset     uint64 // in the file, in bytes
+	Path       string // or a name such as "[vdso]" or "//anon"
 }
 
 // Type returns PERF_RECORD_MMAP.
@@ -26,7 +26,7 @@ func (r *Mmap) code(c *wire.Coder, _ *layout) {
 	c.Int32(&r.PID)
 	c.Int32(&r.TID)
 	c.U64(&r.Addr)
-	c.U64(&r.Len)
+	c.U64(&r.Size)
 	c.U64(&r.Offset)
 	c.String(&r.Path)
 }
@@ -35,9 +35,9 @@ func (r *Mmap) code(c *wire.Coder, _ *layout) {
 // sets build_id and the kernel can read one, and otherwise by device and inode.
 type Mmap2 struct {
 	Header
-	PID, TID  int
-	Addr, Len uint64
-	Offset    uint64 // in the file, in bytes
+	PID, TID   int
+	Addr, Size uint64
+	Offset     uint64 // in the file, in bytes
 
 	Major, Minor      uint32
 	Inode, Generation uint64
@@ -61,7 +61,7 @@ func (r *Mmap2) code(c *wire.Coder, _ *layout) {
 	c.Int32(&r.PID)
 	c.Int32(&r.TID)
 	c.U64(&r.Addr)
-	c.U64(&r.Len)
+	c.U64(&r.Size)
 	c.U64(&r.Offset)
 	if r.hasBuildID() {
 		r.codeBuildID(c)

@@ -41,10 +41,10 @@ type process struct {
 func (t *Tracker) Update(r Record) {
 	switch r := r.(type) {
 	case *Mmap:
-		t.mmap(&r.Header, r.PID, &Mapping{Start: r.Addr, End: end(r.Addr, r.Len), Offset: r.Offset, Path: r.Path})
+		t.mmap(&r.Header, r.PID, &Mapping{Start: r.Addr, End: end(r.Addr, r.Size), Offset: r.Offset, Path: r.Path})
 	case *Mmap2:
 		t.mmap(&r.Header, r.PID, &Mapping{
-			Start: r.Addr, End: end(r.Addr, r.Len), Offset: r.Offset, Path: r.Path,
+			Start: r.Addr, End: end(r.Addr, r.Size), Offset: r.Offset, Path: r.Path,
 			BuildID: hex.EncodeToString(r.BuildID), Major: r.Major, Minor: r.Minor, Inode: r.Inode,
 		})
 	case *Comm:
@@ -151,7 +151,7 @@ func (t *Tracker) ksymbol(r *Ksymbol) {
 	old := t.kernel.Find(r.Addr)
 	switch {
 	case r.Flags&uapi.PERF_RECORD_KSYMBOL_FLAGS_UNREGISTER == 0:
-		t.kernel = t.kernel.with(&Mapping{Start: r.Addr, End: end(r.Addr, uint64(r.Len)), Path: r.Name, Exec: true, Symbol: true})
+		t.kernel = t.kernel.with(&Mapping{Start: r.Addr, End: end(r.Addr, uint64(r.Size)), Path: r.Name, Exec: true, Symbol: true})
 	case old != nil && old.Symbol:
 		t.kernel = t.kernel.without(old.Start, old.End)
 	}

@@ -20,7 +20,7 @@ func track(records ...Record) *Tracker {
 }
 
 func mapped(pid int, addr, size u64, path string) *Mmap2 {
-	return &Mmap2{Header: Header{Misc: user}, PID: pid, TID: pid, Addr: addr, Len: size, Path: path}
+	return &Mmap2{Header: Header{Misc: user}, PID: pid, TID: pid, Addr: addr, Size: size, Path: path}
 }
 
 func exec(pid int, name string) *Comm {
@@ -107,11 +107,11 @@ func TestMemoryFollowsLiveProcesses(t *testing.T) {
 func TestKernelMappings(t *testing.T) {
 	kernel := Header{Misc: uapi.PERF_RECORD_MISC_KERNEL}
 	tr := track(
-		&Mmap{Header: kernel, PID: -1, Addr: 1000, Len: 1000, Path: "vmlinux"},
-		&Mmap{Header: Header{Misc: uapi.PERF_RECORD_MISC_GUEST_KERNEL}, Addr: 1000, Len: 1000, Path: "guest"},
-		&Ksymbol{Addr: 3000, Len: 10, Name: "a"}, &Ksymbol{Addr: 3010, Len: 10, Name: "b"},
-		&Ksymbol{Addr: 3000, Len: 10, Flags: uapi.PERF_RECORD_KSYMBOL_FLAGS_UNREGISTER},
-		&Ksymbol{Addr: 1500, Len: 10, Flags: uapi.PERF_RECORD_KSYMBOL_FLAGS_UNREGISTER},
+		&Mmap{Header: kernel, PID: -1, Addr: 1000, Size: 1000, Path: "vmlinux"},
+		&Mmap{Header: Header{Misc: uapi.PERF_RECORD_MISC_GUEST_KERNEL}, Addr: 1000, Size: 1000, Path: "guest"},
+		&Ksymbol{Addr: 3000, Size: 10, Name: "a"}, &Ksymbol{Addr: 3010, Size: 10, Name: "b"},
+		&Ksymbol{Addr: 3000, Size: 10, Flags: uapi.PERF_RECORD_KSYMBOL_FLAGS_UNREGISTER},
+		&Ksymbol{Addr: 1500, Size: 10, Flags: uapi.PERF_RECORD_KSYMBOL_FLAGS_UNREGISTER},
 	)
 	checkSpace(t, tr.Kernel(), "1000-2000@0 vmlinux", "3010-3020@0 b")
 	for mode, want := range map[Mode]bool{ModeKernel: true, ModeUnknown: true, ModeUser: false, ModeGuestKernel: false} {
