@@ -1,0 +1,144 @@
+package recording
+
+import (
+	"bytes"
+	"cmp"
+	"debug/elf"
+	"encoding/binary"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+
+	"github.com/perfloom/perfloom/internal/host"
+	"github.com/perfloom/perfloom/perf/perfdata"
+	"github.com/perfloom/perfloom/perf/record"
+)
+
+const vdsoName = "[vdso]"
+
+// files finds the files that were mapped.
+type files struct {
+	options  Options
+	features *perfdata.Features
+	buildIDs map[string]string // of the features, by path
+	known    map[fileKey]lazyFile
+}
+
+type fileKey struct {
+	path, buildID string
+}
+
+// A lazyFile is looked for when a decoder first needs it.
+type lazyFile func() io.ReaderAt
+
+func (f lazyFile) ReadAt(p []byte, offset int64) (int, error) { return f().ReadAt(p, offset) }
+
+func (f *files) get(m *record.Mapping) io.ReaderAt {
+	if f.known == nil {
+		f.known, f.buildIDs = make(map[fileKey]lazyFile), make(map[string]string)
+		for _, b := range f.features.BuildIDs {
+			f.buildIDs[b.Path] = b.ID
+		}
+	}
+	key := fileKey{m.Path, cmp.Or(m.BuildID, f.buildIDs[m.Path])}
+	if f.known[key] == nil {
+		f.known[key] = sync.OnceValue(func() io.ReaderAt { return f.find(key) })
+	}
+	return f.known[key]
+}
+
+// find returns the file in its place or in perf's cache, if it is the right one.
+func (f *files) find(key fileKey) io.ReaderAt {
+	var data io.ReaderAt
+	var err error
+	cached := "elf"
+	if key.path == vdsoName {
+		data, err = f.ownVDSO(key.buildID)
+		cached = "vdso"
+	} else {
+		data, err = openChecked(filepath.Join(f.options.Root, filepath.Clean(key.path)), key.buildID)
+	}
+	if err == nil {
+		return data
+	}
+	if id := key.buildID; len(id) > 2 && strings.Trim(id, "0123456789abcdef") == "" {
+		home, _ := os.UserHomeDir()
+		dir := cmp.Or(f.options.BuildIDDir, filepath.Join(home, ".debug"))
+		if data, err := openChecked(filepath.Join(dir, ".build-id", id[:2], id[2:], cached), id); err == nil {
+			return data
+		}
+	}
+	return missing{err}
+}
+
+// openChecked returns a regular file, which has the build id unless that is empty.
+func openChecked(path, buildID string) (io.ReaderAt, error) {
+	info, err := os.Stat(path)
+	if err != nil {
+		return nil, err
+	}
+	if !info.Mode().IsRegular() { // to open a FIFO or a device could block, or do things
+		return nil, fmt.Errorf("%s is not a regular file", path)
+	}
+	return checked(onDisk(path), path, buildID)
+}
+
+func checked(data io.ReaderAt, name, buildID string) (io.ReaderAt, error) {
+	if buildID == "" {
+		return data, nil
+	}
+	f, err := elf.NewFile(data)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", name, err)
+	}
+	return data, checkBuildID(f, name, buildID)
+}
+
+func checkBuildID(f *elf.File, name, want string) error {
+	// perf.data holds at most 20 bytes of an id.
+	if got := buildIDOf(f); want != "" && got[:min(len(got), 40)] != want[:min(len(want), 40)] {
+		return fmt.Errorf("%s has changed: its build id is %q, and was %s", name, got, want)
+	}
+	return nil
+}
+
+// buildIDOf returns the GNU build id of f in hex, or "".
+func buildIDOf(f *elf.File) string {
+	const headerSize, typeBuildID = 12, 3
+	for _, p := range f.Progs {
+		if p.Type != elf.PT_NOTE {
+			continue
+		}
+		notes, _ := io.ReadAll(io.LimitReader(p.Open(), 64<<10))
+		// A header ends with the note's type, and the owner's name follows it.
+		mark := append(f.ByteOrder.(binary.AppendByteOrder).AppendUint32(nil, typeBuildID), "GNU\x00"...)
+		if before, id, ok := bytes.Cut(notes, mark); ok && len(before) >= headerSize-4 {
+			size := f.ByteOrder.Uint32(before[len(before)-4:])
+			return hex.EncodeToString(id[:min(uint64(size), uint64(len(id)))])
+		}
+	}
+	return ""
+}
+
+// ownVDSO returns this process's vDSO, if it is the recording's too.
+func (f *files) ownVDSO(buildID string) (io.ReaderAt, error) {
+	if release := f.features.OSRelease; buildID == "" && release != "" && release != perfdata.HostFeatures().OSRelease {
+		return nil, fmt.Errorf("the vDSO of kernel %s is not at hand", release)
+	}
+	maps, err := host.Roots{}.Maps(os.Getpid())
+	for _, m := range maps {
+		if m.Path == vdsoName {
+			code := make([]byte, m.End-m.Start)
+			if _, err := onDisk("/proc/self/mem").ReadAt(code, int64(m.Start)); err != nil {
+				return nil, err
+			}
+			return checked(bytes.NewReader(code), vdsoName, buildID)
+		}
+	}
+	return nil, errors.Join(errors.New("this system has no vDSO to stand for the recording's"), err)
+}

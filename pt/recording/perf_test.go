@@ -1,0 +1,168 @@
+//go:build linux && amd64 && !guest
+
+package recording
+
+import (
+	"bytes"
+	"debug/elf"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/perfloom/perfloom/internal/testenv"
+	"github.com/perfloom/perfloom/perf/perfdata"
+	"github.com/perfloom/perfloom/perf/record"
+	"github.com/perfloom/perfloom/pt/flow"
+	"github.com/perfloom/perfloom/pt/pttest"
+	"github.com/perfloom/perfloom/uapi"
+)
+
+func perf(t *testing.T, args ...string) string {
+	t.Helper()
+	var stderr strings.Builder
+	cmd := exec.Command(testenv.Tool(t, "perf"), args...)
+	cmd.Env, cmd.Stderr = append(os.Environ(), "HOME="+t.TempDir(), "DEBUGINFOD_URLS="), &stderr
+	out, err := cmd.Output()
+	if err != nil {
+		t.Fatalf("%v: %v\n%s", cmd, err, &stderr)
+	}
+	return string(out)
+}
+
+// perfInstructions is decode by perf.
+func perfInstructions(t *testing.T, path string) (lines []string) {
+	t.Helper()
+	for line := range strings.Lines(perf(t, "script", "--itrace=i1ie", "-F", "tid,ip", "-i", path)) {
+		lines = append(lines, strings.Join(strings.Fields(line), " "))
+	}
+	return lines
+}
+
+// TestPerfAgreesWithMachine keeps the made-up per-CPU recordings honest.
+func TestPerfAgreesWithMachine(t *testing.T) {
+	for _, name := range []string{"tasks", "whole CPU"} {
+		m := newMachine(t, machineKinds[name])
+		m.shell()
+		same(t, name, m.want, perfInstructions(t, m.save()))
+	}
+}
+
+func TestWriteSimulated(t *testing.T) {
+	run, err := pttest.Record(exec.Command(testenv.CProgram(t, "testdata/clock.c")), pttest.RecordOptions{Function: "main"})
+	must(t, err)
+	for _, o := range []pttest.Options{{}, {ReturnCompression: true, TSC: true, MTC: true, CYC: true, PSBPeriod: 256}} {
+		trace, err := run.Encode(o)
+		must(t, err)
+		f, err := os.Create(filepath.Join(t.TempDir(), "perf.data"))
+		must(t, err)
+		must(t, errors.Join(Write(f, Thread{
+			PID: 7, TID: 8, Comm: "clock", Trace: trace.Data, Image: run.Image(), Clock: trace.Clock,
+			TSC: o.TSC, MTC: o.MTC, CYC: o.CYC, ReturnCompression: o.ReturnCompression,
+		}), f.Close()))
+
+		var want []string
+		for _, in := range trace.Instructions {
+			want = append(want, fmt.Sprintf("8 %x", in.Addr))
+		}
+		r := readFile(t, f.Name(), Options{})
+		got, gaps := decode(r)
+		must(t, errors.Join(gaps...))
+		same(t, "instructions", want, got)
+		same(t, "perf's instructions", want, perfInstructions(t, f.Name()))
+		same(t, "pid", 7, slices.Collect(r.Traces())[0].PID)
+		if o.MTC {
+			same(t, "clock", trace.Clock, r.FlowOptions().Clock)
+		}
+	}
+}
+
+func TestCorpus(t *testing.T) {
+	path := testenv.Corpus(t, "perfdata", "perf.data.intel_pt-4.14")
+	r := readFile(t, path, Options{Root: t.TempDir(), BuildIDDir: t.TempDir()})
+	timed, err := os.ReadFile(testenv.Corpus(t, "pt", "timed", "trace.pt"))
+	must(t, err)
+	streams := slices.Collect(r.Streams())
+	if len(streams) != 2 || streams[0].String() != "cpu 0" || streams[1].String() != "cpu 3" || !bytes.Equal(streams[1].Data, timed) {
+		t.Errorf("got the streams %v, want cpu 0, and cpu 3 with the timed trace", streams)
+	}
+	same(t, "clock", flow.Clock{MTCPeriod: 3, TSCRatioNum: 100, TSCRatioDen: 2, NominalRatio: 12}, r.FlowOptions().Clock)
+
+	// The code is not here, so each stream starts with a gap, which perf reports
+	// too. The interrupts still show user addresses.
+	errs := perf(t, "script", "--itrace=e", "--ns", "-i", path)
+	seen := make(map[string]bool)
+	d := flow.NewDecoder(nil, r.Image(), r.FlowOptions())
+	for trace := range r.Traces() {
+		if !trace.Continues {
+			d.Restart()
+		}
+		for d.Reset(trace.Data); d.Next(); {
+			switch e := d.Event(); {
+			case e.Kind == flow.Gap && d.Result().Gaps == 1 && !trace.Continues:
+				ns, _ := r.Time(e.Time)
+				gap := fmt.Sprintf("time %d.%09d cpu %d pid %d tid %d ip %#x", ns/1e9, ns%1e9, trace.CPU, trace.PID, trace.TID, e.IP)
+				if seen["gap on "+fmt.Sprint(trace.CPU)] = true; !strings.Contains(errs, gap) {
+					t.Errorf("perf has no gap at %s", gap)
+				}
+			case e.Kind == flow.AsyncBranch && int64(e.IP) > 0:
+				m := trace.Space.Find(e.IP)
+				if m == nil || trace.Comm != "echo" {
+					t.Fatalf("%#x is in no mapping of %q", e.IP, trace.Comm)
+				}
+				seen[filepath.Base(m.Path)] = true
+			}
+		}
+	}
+	for _, want := range []string{"gap on 0", "gap on 3", "ld-2.23.so", "libc-2.23.so"} {
+		if !seen[want] {
+			t.Errorf("no %s among %v", want, seen)
+		}
+	}
+}
+
+func TestBuildIDs(t *testing.T) {
+	program := testenv.CProgram(t, "testdata/clock.c")
+	id := strings.TrimSpace(perf(t, "buildid-list", "-i", program))
+	cache := t.TempDir()
+	read := func(path, id string) error {
+		r := New(nil, &perfdata.Features{BuildIDs: []perfdata.BuildID{{Path: path, ID: id}}}, Options{BuildIDDir: cache})
+		r.Add(&record.Mmap2{PID: 1, TID: 1, Addr: codeAddr, Size: 4096, Path: path})
+		r.Add(&perfdata.Auxtrace{TID: 1, CPU: -1, Data: make([]byte, 8)})
+		decode(r)
+		_, err := r.Image().Read(flow.Space{}, codeAddr, make([]byte, 4))
+		return err
+	}
+	must(t, read(program, id))
+	for _, path := range []string{"/bin/sh", vdsoName} {
+		if err := read(path, id); err == nil || !strings.Contains(err.Error(), "has changed") {
+			t.Errorf("%s with another's build id: %v", path, err)
+		}
+	}
+	perf(t, "--buildid-dir", cache, "buildid-cache", "--add", program)
+	must(t, read("/bin/sh", id))
+}
+
+// TestKernelFile has a program stand for a kernel that was loaded elsewhere.
+func TestKernelFile(t *testing.T) {
+	program := testenv.CProgram(t, "testdata/clock.c")
+	f, err := elf.Open(program)
+	must(t, err)
+	defer f.Close()
+	init := f.Section(".init") // which starts the executable segment
+	want, err := init.Data()
+	must(t, err)
+
+	r := New(nil, nil, Options{Kernel: program})
+	r.Add(&record.Mmap{Header: record.Header{Misc: uapi.PERF_RECORD_MISC_KERNEL}, PID: -1, Addr: kernelAddr, Size: 1 << 20, Offset: kernelAddr, Path: kernelName + "_text"})
+	r.Add(&perfdata.Auxtrace{Data: make([]byte, 8)})
+	decode(r)
+	got := make([]byte, len(want))
+	_, err = r.Image().Read(flow.Space{}, kernelAddr, got)
+	must(t, err)
+	same(t, "code", want, got)
+}

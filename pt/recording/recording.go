@@ -1,0 +1,122 @@
+package recording
+
+import (
+	"errors"
+	"io"
+	"slices"
+
+	"github.com/perfloom/perfloom/perf/perfdata"
+	"github.com/perfloom/perfloom/perf/record"
+	"github.com/perfloom/perfloom/pt/flow"
+	"github.com/perfloom/perfloom/uapi"
+)
+
+// ErrNoTrace says that a perf.data file has no Intel PT trace.
+var ErrNoTrace = errors.New("the recording has no Intel PT trace; record with -e intel_pt//")
+
+// Options say where the traced code is. With the zero value it is on this
+// machine, where it was during the recording.
+type Options struct {
+	// Root is a folder that stands for the recorded machine's root, like perf's --symfs.
+	Root string
+	// BuildIDDir is perf's cache of binaries, which is searched for a file that
+	// has changed or gone. Empty means .debug in the home folder.
+	BuildIDDir string
+	// Kernel is an ELF file with the kernel's code: a copy of /proc/kcore, or
+	// failing that vmlinux, which lacks what the kernel patches as it runs.
+	// Without it the kernel's part of a trace is a gap.
+	Kernel string
+}
+
+// A Recording holds Intel PT streams, in memory, and the history of the processes
+// that they traced. It is not safe for concurrent use.
+type Recording struct {
+	events   []perfdata.Event
+	features *perfdata.Features
+	info     perfdata.IntelPT
+	conv     *perfdata.TimeConv // nil if TSC packets cannot be related to records
+	tsc      uint64             // a whole TSC value from during the recording
+
+	areas   map[int]*area
+	history history
+	code    code
+}
+
+// Read reads a perf.data file, in any form that a [perfdata.Reader] takes.
+//
+// If the file is cut short or damaged after some of its trace, Read returns both
+// what it has and the first error.
+func Read(in io.Reader, o Options) (*Recording, error) {
+	file, err := perfdata.NewReader(in, perfdata.ReadOptions{Order: perfdata.TimeOrder})
+	if err != nil {
+		return nil, err
+	}
+	r := New(file.Events(), file.Features(), o)
+	isPT := false
+	for rec, recErr := range file.Records() {
+		if recErr != nil {
+			if err == nil {
+				err = recErr
+			}
+			continue
+		}
+		if info, ok := rec.(*perfdata.AuxtraceInfo); ok {
+			_, isPT = info.IntelPT()
+		}
+		r.Add(rec)
+	}
+	if !isPT || len(r.areas) == 0 {
+		return nil, errors.Join(err, ErrNoTrace)
+	}
+	return r, err
+}
+
+// New returns an empty Recording of the given events. Features, which may be nil,
+// tell the processor's errata and the build ids of files.
+func New(events []perfdata.Event, features *perfdata.Features, o Options) *Recording {
+	if features == nil {
+		features = new(perfdata.Features)
+	}
+	r := &Recording{events: slices.Clone(events), features: features, areas: make(map[int]*area)}
+	r.history.timed = len(events) > 0 && !slices.ContainsFunc(events, func(e perfdata.Event) bool {
+		return e.Attr.SampleType&uapi.PERF_SAMPLE_TIME == 0 || !e.Attr.Flags.SampleIDAll()
+	})
+	r.history.reset()
+	r.code.files = files{options: o, features: features}
+	return r
+}
+
+// Add adds a record, and keeps no reference to it. Give it the result of
+// [perfdata.IntelPT.Info] first, the kernel's records in time order, and the
+// trace as [perfdata.Auxtrace] records, in order for each AUX area.
+func (r *Recording) Add(rec record.Record) {
+	switch rec := rec.(type) {
+	case *perfdata.AuxtraceInfo:
+		if info, ok := rec.IntelPT(); ok {
+			r.setInfo(info)
+		}
+	case *perfdata.Auxtrace:
+		a := r.areas[rec.Index]
+		if a == nil {
+			a = &area{cpu: rec.CPU, tid: rec.TID}
+			r.areas[rec.Index] = a
+		}
+		a.add(rec, r.info.Snapshot)
+		r.tsc = max(r.tsc, rec.Reference)
+	default:
+		r.history.add(rec)
+	}
+}
+
+// Reset drops the streams and the history, and keeps the processes as they are
+// now. A program that records for long calls it after each decoding. The next
+// bytes are decoded from their first PSB on.
+func (r *Recording) Reset() {
+	clear(r.areas)
+	r.history.reset()
+}
+
+// Image returns the image for decoding the traces. It is always the same one:
+// [Recording.Traces] changes it to suit each trace. Code that no file holds, such
+// as a JIT's, can be added to it or come from its fallback.
+func (r *Recording) Image() *flow.Image { return &r.code.image }

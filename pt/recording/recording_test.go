@@ -1,0 +1,497 @@
+package recording
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/perfloom/perfloom/perf/event"
+	"github.com/perfloom/perfloom/perf/perfdata"
+	"github.com/perfloom/perfloom/perf/record"
+	"github.com/perfloom/perfloom/pt"
+	"github.com/perfloom/perfloom/pt/flow"
+	"github.com/perfloom/perfloom/uapi"
+)
+
+func must(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func same[T any](t testing.TB, what string, want, got T) {
+	t.Helper()
+	if diff := cmp.Diff(want, got); diff != "" {
+		t.Fatalf("%s (-want +got):\n%.3000s", what, diff)
+	}
+}
+
+// A machine stands in for a kernel and a CPU with Intel PT. Its programs are all
+// at one address: a NOP of a length that tells them apart, and a system call.
+type machine struct {
+	t        testing.TB
+	dir      string
+	kind     machineKind
+	info     perfdata.IntelPT
+	trace    pt.Encoder
+	records  []record.Record
+	now      uint64
+	chunk    int
+	current  int
+	programs map[int]int
+	want     []string
+}
+
+type machineKind struct {
+	perThread, cpuWide bool
+	kernel             bool // is traced too
+	tsc, mtc           bool
+}
+
+const (
+	codeAddr   = 0x400000
+	kernelAddr = 0xffffffff81000000
+)
+
+var nops = []string{"", "\x90", "\x66\x90", "\x0f\x1f\x00", "\x0f\x1f\x40\x00"}
+
+func newMachine(t testing.TB, kind machineKind) *machine {
+	m := &machine{t: t, dir: t.TempDir(), kind: kind, now: 1 << 20, programs: map[int]int{}}
+	m.info = perfdata.IntelPT{PMUType: ptType, TimeMult: 1, HasTimeZero: true, PerCPU: !kind.perThread, TSCRatioNum: 2, TSCRatioDen: 1}
+	if !kind.perThread {
+		m.info.Switches = map[bool]int{false: 2, true: 3}[kind.cpuWide]
+	}
+	for size := 1; size < len(nops); size++ {
+		must(t, os.WriteFile(m.path(size), []byte(nops[size]+"\x0f\x05"), 0o600))
+	}
+	m.records = []record.Record{m.info.Info()}
+	m.trace.PSB()
+	m.stamp()
+	m.trace.ModeExec(true, false, false)
+	m.trace.PSBEND()
+	return m
+}
+
+func (m *machine) path(program int) string { return filepath.Join(m.dir, fmt.Sprint("p", program)) }
+
+func (m *machine) stamp() {
+	if m.kind.tsc {
+		m.trace.TSC(m.now)
+	}
+	if m.kind.mtc {
+		m.trace.TMA(uint16(m.now/2), 0)
+	}
+}
+
+// tick lets time pass: 16 TSC ticks are 8 of the crystal, and so one MTC packet.
+func (m *machine) tick() {
+	if m.now += 16; m.kind.mtc {
+		m.trace.MTC(uint8(m.now / 16))
+	}
+}
+
+func (m *machine) add(r record.Record, misc uapi.RecordMisc) {
+	m.tick()
+	*r.Common() = record.Header{Misc: misc, SampleID: record.SampleID{PID: m.current, TID: m.current, Time: m.now + 1}}
+	m.records = append(m.records, r)
+	m.tick()
+}
+
+func (m *machine) endChunk(flags uapi.AuxFlags) {
+	size := m.trace.Len() - m.chunk
+	m.add(&record.Aux{Offset: uint64(m.chunk), Size: uint64(size), Flags: flags}, 0)
+	m.chunk += size
+}
+
+func (m *machine) switchTo(pid int) {
+	switch previous := m.current; {
+	case previous == 0:
+		m.current = pid
+		m.add(&record.ItraceStart{PID: pid, TID: pid}, 0)
+	case m.kind.perThread:
+		m.endChunk(0)
+	case m.kind.cpuWide:
+		m.add(&record.SwitchCPUWide{OtherPID: pid, OtherTID: pid}, uapi.PERF_RECORD_MISC_SWITCH_OUT)
+		m.current = pid
+		m.add(&record.SwitchCPUWide{OtherPID: previous, OtherTID: previous}, 0)
+		if !m.kind.mtc {
+			m.stamp()
+		}
+	default:
+		m.add(new(record.Switch), uapi.PERF_RECORD_MISC_SWITCH_OUT)
+		m.endChunk(0)
+		m.current = pid
+		m.stamp()
+		m.add(new(record.Switch), 0)
+	}
+}
+
+func (m *machine) exec(program int) {
+	m.add(&record.Comm{PID: m.current, TID: m.current, Name: fmt.Sprint("p", program)}, uapi.PERF_RECORD_MISC_COMM_EXEC)
+	m.mmap(program)
+}
+
+func (m *machine) mmap(program int) {
+	m.programs[m.current] = program
+	m.add(&record.Mmap2{PID: m.current, TID: m.current, Addr: codeAddr, Size: 4096, Prot: protReadExec, Flags: mapPrivate, Path: m.path(program)}, uapi.PERF_RECORD_MISC_USER)
+}
+
+func (m *machine) fork(child int) {
+	m.programs[child] = m.programs[m.current]
+	m.add(&record.Fork{PID: child, TID: child, PPID: m.current, PTID: m.current, Time: m.now + 17}, 0)
+}
+
+// run goes to user mode and comes back.
+func (m *machine) run() {
+	switch {
+	case !m.kind.kernel:
+		m.trace.TIPPGE(codeAddr)
+		m.trace.IP(pt.TIPPGD, 0, pt.Suppressed)
+	case len(m.want) == 0:
+		m.trace.TIPPGE(kernelAddr)
+		fallthrough
+	default:
+		m.trace.TIP(codeAddr)
+		m.trace.TIP(kernelAddr)
+	}
+	m.want = append(m.want, fmt.Sprintf("%d %x", m.current, codeAddr), fmt.Sprintf("%d %x", m.current, codeAddr+m.programs[m.current]))
+	m.tick()
+}
+
+// save writes the recording, with the trace in pieces whose sizes need padding.
+func (m *machine) save() string {
+	m.endChunk(0)
+	a := uapi.Attr{Type: ptType, Config: configEnable | 1<<11 | 3<<14, SamplePeriod: 1}
+	a.SampleType = uapi.PERF_SAMPLE_IP | uapi.PERF_SAMPLE_TID | uapi.PERF_SAMPLE_IDENTIFIER
+	a.Flags.SetSampleIDAll(true)
+	a.Flags.SetExcludeKernel(!m.kind.kernel)
+	aux := perfdata.Auxtrace{TID: 10, CPU: -1, Reference: m.now}
+	if !m.kind.perThread {
+		a.SampleType |= uapi.PERF_SAMPLE_TIME | uapi.PERF_SAMPLE_CPU
+		a.Flags.SetContextSwitch(true)
+		aux.CPU = 0
+	}
+	if m.kind.cpuWide {
+		aux.TID = -1
+	}
+	if m.kind.tsc {
+		a.Config |= 1 << 10
+	}
+	if m.kind.mtc {
+		a.Config |= 1 << 9
+	}
+	path := filepath.Join(m.dir, "perf.data")
+	f, err := os.Create(path)
+	must(m.t, err)
+	defer f.Close()
+	w, err := perfdata.NewWriter(f, []perfdata.Event{{Event: event.FromAttr("intel_pt//", a)}}, perfdata.WriteOptions{Features: perfdata.Features{Arch: "x86_64"}})
+	must(m.t, err)
+	for _, r := range m.records {
+		must(m.t, w.Write(r))
+	}
+	// The first piece ends with the PSB, where padding does perf no harm.
+	for _, aux.Data = range [][]byte{m.trace.Bytes()[:16], m.trace.Bytes()[16:]} {
+		must(m.t, w.Write(&aux))
+		aux.Offset += uint64(len(aux.Data))
+	}
+	must(m.t, errors.Join(w.FinishRound(), w.Close()))
+	return path
+}
+
+// shell runs processes that fork, exec and take turns.
+func (m *machine) shell() {
+	m.switchTo(10)
+	m.exec(1)
+	m.run()
+	m.fork(11)
+	m.fork(12)
+	for i, pid := range []int{11, 10, 12, 11, 10, 12} {
+		m.switchTo(pid)
+		if m.run(); i%2 == 0 && i < 4 {
+			if !m.kind.mtc { // only the chunks can then tell
+				m.endChunk(0)
+			}
+			m.exec(2 + i/2)
+			if !m.kind.mtc {
+				m.endChunk(0)
+			}
+			m.run()
+		}
+	}
+}
+
+func readFile(t testing.TB, path string, o Options) *Recording {
+	t.Helper()
+	f, err := os.Open(path)
+	must(t, err)
+	defer f.Close()
+	r, err := Read(f, o)
+	must(t, err)
+	return r
+}
+
+// decode returns each user instruction with its thread, and the gaps.
+func decode(r *Recording) (lines []string, gaps []error) {
+	d := flow.NewDecoder(nil, r.Image(), r.FlowOptions())
+	for t := range r.Traces() {
+		if !t.Continues {
+			d.Restart()
+		}
+		for d.Reset(t.Data); d.Next(); {
+			if e := d.Event(); e != nil {
+				if e.Kind == flow.Gap {
+					gaps = append(gaps, e.Err)
+				}
+				continue
+			}
+			for _, in := range d.Block().Instructions {
+				if in.Addr < kernelAddr {
+					lines = append(lines, fmt.Sprintf("%d %x", t.TID, in.Addr))
+				}
+			}
+		}
+	}
+	return lines, gaps
+}
+
+var machineKinds = map[string]machineKind{
+	"per thread":                 {perThread: true},
+	"per thread, timed":          {perThread: true, tsc: true},
+	"tasks":                      {tsc: true, mtc: true},
+	"tasks, no MTC":              {tsc: true},
+	"tasks, untimed":             {},
+	"whole CPU":                  {cpuWide: true, tsc: true, mtc: true},
+	"whole CPU, no MTC":          {cpuWide: true, tsc: true},
+	"whole CPU, with the kernel": {cpuWide: true, tsc: true, mtc: true, kernel: true},
+}
+
+func TestProcessesShareAddresses(t *testing.T) {
+	for name, kind := range machineKinds {
+		t.Run(name, func(t *testing.T) {
+			m := newMachine(t, kind)
+			m.shell()
+			r := readFile(t, m.save(), Options{})
+			r.Image().Add(kernelAddr, []byte("\x48\x0f\x07")) // SYSRET
+			for range 2 {
+				got, gaps := decode(r)
+				same(t, "instructions", m.want, got)
+				same(t, "gaps", 0, len(gaps))
+			}
+			for trace := range r.Traces() {
+				if mapping := trace.Space.Find(codeAddr); trace.PID != trace.TID || trace.Comm != filepath.Base(mapping.Path) {
+					t.Errorf("%d/%d %q runs %s", trace.PID, trace.TID, trace.Comm, mapping.Path)
+				}
+			}
+		})
+	}
+}
+
+func TestRemapping(t *testing.T) {
+	m := newMachine(t, machineKinds["tasks"])
+	m.switchTo(10)
+	for program := range 4 {
+		m.mmap(1 + program)
+		m.run()
+	}
+	got, _ := decode(readFile(t, m.save(), Options{}))
+	same(t, "instructions", m.want, got)
+}
+
+// TestExecWithoutClock has only the address to show that an exec has happened.
+func TestExecWithoutClock(t *testing.T) {
+	m := newMachine(t, machineKinds["per thread"])
+	m.switchTo(10)
+	m.exec(1)
+	m.run()
+	m.exec(2)
+	m.records[len(m.records)-1].(*record.Mmap2).Addr = 0x500000
+	m.trace.TIPPGE(0x500000)
+	m.trace.IP(pt.TIPPGD, 0, pt.Suppressed)
+	got, _ := decode(readFile(t, m.save(), Options{}))
+	same(t, "instructions", append(m.want, "10 500000", "10 500002"), got)
+}
+
+func TestFullArea(t *testing.T) {
+	m := newMachine(t, machineKinds["tasks, no MTC"])
+	m.switchTo(10)
+	m.exec(1)
+	m.run()
+	m.endChunk(uapi.PERF_AUX_FLAG_TRUNCATED)
+	m.trace.PSB()
+	m.trace.PSBEND()
+	m.run()
+	r := readFile(t, m.save(), Options{})
+	var got []string
+	for trace := range r.Traces() {
+		got = append(got, fmt.Sprint(trace.Continues, trace.Lost, pt.IndexPSB(trace.Data)))
+	}
+	same(t, "traces", []string{"false true 0", "false false 0"}, got)
+}
+
+func TestResetKeepsProcesses(t *testing.T) {
+	m := newMachine(t, machineKinds["per thread"])
+	m.switchTo(10)
+	m.exec(3)
+	m.run()
+	r := readFile(t, m.save(), Options{})
+	r.Reset()
+	same(t, "streams", 0, len(slices.Collect(r.Streams())))
+	r.Add(&perfdata.Auxtrace{Offset: 1000, TID: 10, CPU: -1, Data: m.trace.Bytes()})
+	got, _ := decode(r)
+	same(t, "instructions", m.want, got)
+	same(t, "name", "p3", slices.Collect(r.Traces())[0].Comm)
+}
+
+func TestJoiningPieces(t *testing.T) {
+	var e pt.Encoder
+	for i := range uint64(100) {
+		e.PSB()
+		for j := range uint64(100) {
+			e.TSC(1<<55 | i<<20 | j)
+		}
+	}
+	b := e.Bytes()
+	piece := func(offset uint64, from, to int) *perfdata.Auxtrace {
+		return &perfdata.Auxtrace{Offset: offset, CPU: 1, TID: -1, Data: append(b[from:to:to], make([]byte, (from-to)&7)...)}
+	}
+	stream := func(offset uint64, from, to int, lost bool) Stream {
+		return Stream{CPU: 1, TID: -1, Offset: offset, Data: b[from:to], Lost: lost}
+	}
+	for _, tc := range []struct {
+		name     string
+		snapshot bool
+		pieces   []*perfdata.Auxtrace
+		want     []Stream
+	}{
+		{"padded", false, []*perfdata.Auxtrace{piece(0, 0, 21), piece(21, 21, 35), piece(35, 35, 83)}, []Stream{stream(0, 0, 83, false)}},
+		{"gap", false, []*perfdata.Auxtrace{piece(0, 0, 32), piece(40, 40, 80)}, []Stream{stream(0, 0, 32, true), stream(40, 40, 80, false)}},
+		{"long overlap", true, []*perfdata.Auxtrace{piece(0, 0, 40003), piece(9, 8000, 56000)}, []Stream{stream(0, 0, 56000, false)}},
+		{"short overlap", true, []*perfdata.Auxtrace{piece(0, 0, 40003), piece(9, 38000, 56000)}, []Stream{stream(0, 0, 56000, false)}},
+		{"no overlap", true, []*perfdata.Auxtrace{piece(0, 0, 8176), piece(9, 16000, 56000)}, []Stream{stream(0, 0, 8176, true), stream(9, 16000, 56000, false)}},
+	} {
+		r := New(nil, nil, Options{})
+		r.Add(perfdata.IntelPT{Snapshot: tc.snapshot}.Info())
+		for _, p := range tc.pieces {
+			r.Add(p)
+		}
+		same(t, tc.name, tc.want, slices.Collect(r.Streams()))
+	}
+}
+
+func TestTimeHasTopBits(t *testing.T) {
+	r := New(nil, nil, Options{})
+	r.Add(perfdata.IntelPT{TimeMult: 1, HasTimeZero: true}.Info())
+	r.Add(&perfdata.Auxtrace{Reference: 3<<56 + 5})
+	for tsc, want := range map[uint64]uint64{2: 3<<56 + 2, 1<<56 - 2: 3<<56 - 2, 0: 0} {
+		if ns, ok := r.Time(tsc); ns != want || ok != (want != 0) {
+			t.Errorf("Time(%#x) = %#x, %v; want %#x", tsc, ns, ok, want)
+		}
+	}
+}
+
+func TestFlowOptions(t *testing.T) {
+	r := New(nil, &perfdata.Features{CPUID: "GenuineIntel,6,78,3"}, Options{})
+	r.Add(perfdata.IntelPT{Filter: "filter 0x1000/0x10,stop 0x2000/0x10 filter 0x3100/0x20@/lib/a"}.Info())
+	r.Add(&record.Mmap2{PID: 1, TID: 1, Addr: 0x70000, Size: 0x1000, Offset: 0x3000, Path: "/lib/a"})
+	o := r.FlowOptions()
+	same(t, "filters", []flow.Range{{Start: 0x1000, End: 0x1010}, {Start: 0x70100, End: 0x70120}}, o.Filters)
+	same(t, "a Skylake has SKL014", flow.SKL014, o.Errata&flow.SKL014)
+}
+
+func TestMissingFiles(t *testing.T) {
+	m := newMachine(t, machineKinds["per thread"])
+	m.switchTo(10)
+	m.exec(1)
+	m.run()
+	path, root := m.save(), t.TempDir()
+	gap := func() error {
+		_, gaps := decode(readFile(t, path, Options{Root: root}))
+		return errors.Join(gaps...)
+	}
+	if err := gap(); !errors.Is(err, flow.ErrNoCode) || !errors.Is(err, os.ErrNotExist) {
+		t.Errorf("with no file: %v", err)
+	}
+	moved := filepath.Join(root, strings.TrimPrefix(m.path(1), filepath.VolumeName(m.dir)))
+	must(t, os.MkdirAll(moved, 0o700))
+	if err := gap(); err == nil || !strings.Contains(err.Error(), "not a regular file") {
+		t.Errorf("with a folder: %v", err)
+	}
+	must(t, errors.Join(os.Remove(moved), os.Rename(m.path(1), moved), gap()))
+}
+
+func TestIncompleteInput(t *testing.T) {
+	m := newMachine(t, machineKinds["tasks"])
+	m.shell()
+	b, err := os.ReadFile(m.save())
+	must(t, err)
+	r, err := Read(bytes.NewReader(b[:len(b)-1]), Options{})
+	if r == nil || !errors.Is(err, perfdata.ErrTruncated) {
+		t.Fatalf("got %v, %v; want a recording and ErrTruncated", r, err)
+	}
+	got, _ := decode(r)
+	same(t, "instructions", m.want, got)
+
+	if r, err := Read(bytes.NewReader(b[:400]), Options{}); r != nil || !errors.Is(err, ErrNoTrace) || !errors.Is(err, perfdata.ErrTruncated) {
+		t.Errorf("cut before the trace: %v, %v", r, err)
+	}
+}
+
+// checkAnyInput checks that the traces of any recording are its streams, cut up.
+func checkAnyInput(t *testing.T, b []byte) {
+	r, _ := Read(bytes.NewReader(b), Options{})
+	if r == nil {
+		return
+	}
+	r.FlowOptions()
+	var streams, traces []byte
+	for s := range r.Streams() {
+		streams = append(streams, s.Data...)
+	}
+	for trace := range r.Traces() {
+		traces = append(traces, trace.Data...)
+	}
+	if !bytes.Equal(streams, traces) {
+		t.Fatalf("the streams have %d bytes and the traces %d", len(streams), len(traces))
+	}
+	r.Reset()
+}
+
+func seeds(t testing.TB) (files [][]byte) {
+	for _, name := range []string{"per thread", "tasks", "whole CPU"} {
+		m := newMachine(t, machineKinds[name])
+		m.shell()
+		b, err := os.ReadFile(m.save())
+		must(t, err)
+		files = append(files, b)
+	}
+	return files
+}
+
+func TestDamagedRecordings(t *testing.T) {
+	rng := rand.New(rand.NewPCG(1, 2))
+	for _, good := range seeds(t) {
+		for range 300 {
+			b := bytes.Clone(good)
+			for range 5 {
+				b[rng.IntN(len(b))] = byte(rng.Uint32())
+			}
+			checkAnyInput(t, b)
+		}
+	}
+}
+
+func FuzzRead(f *testing.F) {
+	for _, b := range seeds(f) {
+		f.Add(b)
+	}
+	f.Fuzz(checkAnyInput)
+}
