@@ -92,8 +92,8 @@ func TestCorpus(t *testing.T) {
 	}
 	same(t, "clock", flow.Clock{MTCPeriod: 3, TSCRatioNum: 100, TSCRatioDen: 2, NominalRatio: 12}, r.FlowOptions().Clock)
 
-	// The code is not here, so each stream starts with a gap, which perf reports
-	// too. The interrupts still show user addresses.
+	// The code is not here, so there are only events. perf resumes after missing
+	// code at other points than flow does, but where they meet all must agree.
 	errs := perf(t, "script", "--itrace=e", "--ns", "-i", path)
 	seen := make(map[string]bool)
 	d := flow.NewDecoder(nil, r.Image(), r.FlowOptions())
@@ -102,14 +102,12 @@ func TestCorpus(t *testing.T) {
 			d.Restart()
 		}
 		for d.Reset(trace.Data); d.Next(); {
-			switch e := d.Event(); {
-			case e.Kind == flow.Gap && d.Result().Gaps == 1 && !trace.Continues:
-				ns, _ := r.Time(e.Time)
-				gap := fmt.Sprintf("time %d.%09d cpu %d pid %d tid %d ip %#x", ns/1e9, ns%1e9, trace.CPU, trace.PID, trace.TID, e.IP)
-				if seen["gap on "+fmt.Sprint(trace.CPU)] = true; !strings.Contains(errs, gap) {
-					t.Errorf("perf has no gap at %s", gap)
-				}
-			case e.Kind == flow.AsyncBranch && int64(e.IP) > 0:
+			e := d.Event()
+			ns, _ := r.Time(e.Time)
+			if strings.Contains(errs, fmt.Sprintf("time %d.%09d cpu %d pid %d tid %d ip %#x ", ns/1e9, ns%1e9, trace.CPU, trace.PID, trace.TID, e.IP)) {
+				seen[fmt.Sprint("perf's place on CPU ", trace.CPU)] = true
+			}
+			if e.Kind == flow.AsyncBranch && int64(e.IP) > 0 {
 				m := trace.Space.Find(e.IP)
 				if m == nil || trace.Comm != "echo" {
 					t.Fatalf("%#x is in no mapping of %q", e.IP, trace.Comm)
@@ -118,7 +116,7 @@ func TestCorpus(t *testing.T) {
 			}
 		}
 	}
-	for _, want := range []string{"gap on 0", "gap on 3", "ld-2.23.so", "libc-2.23.so"} {
+	for _, want := range []string{"perf's place on CPU 0", "perf's place on CPU 3", "ld-2.23.so", "libc-2.23.so"} {
 		if !seen[want] {
 			t.Errorf("no %s among %v", want, seen)
 		}

@@ -1,7 +1,9 @@
 package recording
 
 import (
+	"cmp"
 	"errors"
+	"fmt"
 	"io"
 	"slices"
 
@@ -55,9 +57,7 @@ func Read(in io.Reader, o Options) (*Recording, error) {
 	isPT := false
 	for rec, recErr := range file.Records() {
 		if recErr != nil {
-			if err == nil {
-				err = recErr
-			}
+			err = cmp.Or(err, recErr)
 			continue
 		}
 		if info, ok := rec.(*perfdata.AuxtraceInfo); ok {
@@ -66,7 +66,10 @@ func Read(in io.Reader, o Options) (*Recording, error) {
 		r.Add(rec)
 	}
 	if !isPT || len(r.areas) == 0 {
-		return nil, errors.Join(err, ErrNoTrace)
+		if err != nil {
+			return nil, fmt.Errorf("%w, and no trace comes before that", err)
+		}
+		return nil, ErrNoTrace
 	}
 	return r, err
 }

@@ -440,7 +440,7 @@ func TestIncompleteInput(t *testing.T) {
 	got, _ := decode(r)
 	same(t, "instructions", m.want, got)
 
-	if r, err := Read(bytes.NewReader(b[:400]), Options{}); r != nil || !errors.Is(err, ErrNoTrace) || !errors.Is(err, perfdata.ErrTruncated) {
+	if r, err := Read(bytes.NewReader(b[:400]), Options{}); r != nil || !errors.Is(err, perfdata.ErrTruncated) {
 		t.Errorf("cut before the trace: %v, %v", r, err)
 	}
 }
