@@ -50,8 +50,17 @@ const (
 	sectionSize    = 16
 )
 
-// Sniff reports whether the first 8 bytes of a file are those of perf.data, of
-// any version and byte order.
+// SniffSize is how many bytes [Sniff] and [SniffPipe] look at.
+const SniffSize = pipeHeaderSize
+
+// SniffPipe reports whether a file that starts with prefix has the format of a
+// pipe, and so needs no seeking to be read in full.
+func SniffPipe(prefix []byte) bool {
+	return len(prefix) >= SniffSize && Sniff(prefix) && binary.NativeEndian.Uint64(prefix[8:]) == pipeHeaderSize
+}
+
+// Sniff reports whether a file that starts with prefix is perf.data, of any
+// version and byte order.
 func Sniff(prefix []byte) bool {
 	return len(prefix) >= 8 && (binary.LittleEndian.Uint64(prefix) == magic ||
 		binary.BigEndian.Uint64(prefix) == magic || bytes.HasPrefix(prefix, []byte(magicV1)))

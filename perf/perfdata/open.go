@@ -26,7 +26,7 @@ func newFramer(in io.Reader, meta *metadata) (*framer, error) {
 		return nil, src.short("its header", readErr)
 	}
 	switch size := binary.NativeEndian.Uint64(start[8:]); {
-	case size == pipeHeaderSize:
+	case SniffPipe(start):
 		err = f.openPipe()
 	case size < fileHeaderSize:
 		err = damaged("its header claims %d bytes", size)

@@ -25,7 +25,7 @@ that could not be decoded.`,
 		Args:    cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			return flags.write(cmd, false, func(r *report) error {
-				return forEachTrace(args[0], func(s traceStream) (bool, error) { return dumpPackets(r, s) })
+				return forEachTrace(cmd, args[0], func(s traceStream) (bool, error) { return dumpPackets(r, s) })
 			})
 		},
 	}

@@ -1,11 +1,16 @@
 package main
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
 
+	"github.com/spf13/cobra"
+
+	"github.com/perfloom/perfloom/perf/perfdata"
 	"github.com/perfloom/perfloom/pt"
+	"github.com/perfloom/perfloom/pt/recording"
 )
 
 // A traceStream is one sequence of PT packets in an input.
@@ -16,14 +21,14 @@ type traceStream struct {
 
 // forEachTrace opens the named input and calls visit for each of its streams.
 // visit reports whether the stream had any packets.
-func forEachTrace(name string, visit func(traceStream) (bool, error)) (err error) {
+func forEachTrace(cmd *cobra.Command, name string, visit func(traceStream) (bool, error)) (err error) {
 	in, err := openInput(name)
 	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, in.Close()) }()
 
-	found, err := visit(traceStream{Reader: in})
+	found, err := visitStreams(cmd, in, visit)
 	if err == nil && !found {
 		err = pt.ErrNoPSB
 	}
@@ -31,4 +36,50 @@ func forEachTrace(name string, visit func(traceStream) (bool, error)) (err error
 		return fmt.Errorf("%s: %w", in.name, err)
 	}
 	return nil
+}
+
+func visitStreams(cmd *cobra.Command, in *input, visit func(traceStream) (bool, error)) (found bool, err error) {
+	rec, err := readRecording(in, &report{notes: cmd.ErrOrStderr()}, recording.Options{})
+	if err != nil {
+		return false, err
+	}
+	if rec == nil {
+		return visit(traceStream{Reader: in})
+	}
+	for s := range rec.Streams() {
+		name := s.String()
+		if s.Offset != 0 {
+			name += fmt.Sprintf(" from %#x", s.Offset)
+		}
+		ok, err := visit(traceStream{name, bytes.NewReader(s.Data)})
+		if found = found || ok; err != nil {
+			return found, err
+		}
+	}
+	return found, nil
+}
+
+// readRecording reads an input that is perf.data, and returns nil for any other.
+// What a recording lacks is a gap like any other, and goes in r's notes.
+func readRecording(in *input, r *report, o recording.Options) (*recording.Recording, error) {
+	if magic, _ := in.Peek(perfdata.SniffSize); !perfdata.Sniff(magic) {
+		return nil, nil
+	}
+	content, err := in.seekable()
+	if err != nil {
+		return nil, err
+	}
+	rec, err := recording.Read(content, o)
+	if rec == nil {
+		return nil, err
+	}
+	if err != nil {
+		r.note("%s: %v", in.name, err)
+	}
+	for s := range rec.Streams() {
+		if s.Lost {
+			r.note("%s: %v: trace was lost at offset %#x", in.name, s, s.Offset+uint64(len(s.Data)))
+		}
+	}
+	return rec, nil
 }

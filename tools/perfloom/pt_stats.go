@@ -26,7 +26,7 @@ and the bytes that could not be decoded. Each byte of padding is one packet.`,
 		Args:    cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			stats := packetStats{Counts: map[string]int64{}}
-			if err := forEachTrace(args[0], stats.addStream); err != nil {
+			if err := forEachTrace(cmd, args[0], stats.addStream); err != nil {
 				return err
 			}
 			return flags.write(cmd, false, stats.print)
