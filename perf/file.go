@@ -7,8 +7,6 @@ import (
 	"os"
 	"slices"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/perfloom/perfloom/perf/event"
 	"github.com/perfloom/perfloom/uapi"
 )
@@ -59,12 +57,11 @@ func Open(t Target, opts OpenOptions, ev event.Event) (*File, error) {
 			return nil, err
 		}
 	}
-	ev.Attr.Size = uapi.SizeofAttr
 	ev.Attr.Flags.SetDisabled(opts.Disabled || ev.Attr.Flags.Disabled())
 
 	o := newOpener(p, setConfig{}, []event.Event{ev})
 	if r := o.openEvent(0, at); r != nil {
-		if r.errno == unix.EMFILE || r.errno == unix.ENFILE {
+		if lacksDescriptors(r.errno) {
 			return nil, outOfDescriptors(r.explain(), 1)
 		}
 		return nil, r.explain()

@@ -47,8 +47,17 @@ type opener struct {
 	needed  int    // descriptors
 }
 
+// maxPrecise is the highest precise_ip.
+const maxPrecise = 3
+
 func newOpener(p *plan, cfg setConfig, events []event.Event) *opener {
 	s := &set{scope: p.scope, events: slices.Clone(events), public: len(events) - cfg.helpers, refusals: make([]error, len(events))}
+	for i := range s.events {
+		ev := &s.events[i]
+		if ev.Attr.Size = uapi.SizeofAttr; ev.MaxPrecise {
+			ev.Attr.Flags.SetPreciseIP(maxPrecise)
+		}
+	}
 	return &opener{setConfig: cfg, plan: p, set: s, groups: p.groups(events), settled: make([]bool, len(events))}
 }
 
@@ -59,7 +68,6 @@ func (p *plan) open(cfg setConfig, events []event.Event) (*set, error) {
 	o := newOpener(p, cfg, events)
 	for i := range o.set.events {
 		ev := &o.set.events[i]
-		ev.Attr.Size = uapi.SizeofAttr
 		ev.Attr.Flags.SetInherit(p.inherits())
 		ev.Attr.Flags.SetInheritThread(p.inherits() && !p.children)
 		if o.set.refusals[i] = p.objection(ev); o.set.refusals[i] != nil && !cfg.partial {
@@ -67,7 +75,7 @@ func (p *plan) open(cfg setConfig, events []event.Event) (*set, error) {
 		}
 	}
 	if err := o.openTarget(); err != nil {
-		return nil, errors.Join(err, o.set.Close())
+		return nil, abandon(o.set, err)
 	}
 	return o.set, nil
 }
@@ -99,7 +107,7 @@ func (o *opener) openTarget() error {
 		}
 		switch {
 		case errors.Is(err, errStartOver):
-		case errors.Is(err, unix.EMFILE) || errors.Is(err, unix.ENFILE):
+		case lacksDescriptors(err):
 			return outOfDescriptors(err, o.needed)
 		case err != nil:
 			return err

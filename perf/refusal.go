@@ -39,6 +39,10 @@ func (e *OpenError) Error() string {
 // Unwrap returns Err.
 func (e *OpenError) Unwrap() error { return e.Err }
 
+func lacksDescriptors(err error) bool {
+	return errors.Is(err, unix.EMFILE) || errors.Is(err, unix.ENFILE)
+}
+
 // outOfDescriptors adds to EMFILE or ENFILE how many descriptors it takes.
 func outOfDescriptors(err error, needed int) error {
 	var limit unix.Rlimit

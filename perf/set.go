@@ -5,6 +5,7 @@ package perf
 import (
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"slices"
 	"sync"
@@ -68,28 +69,28 @@ func (s *set) Descriptors() []Descriptor {
 func (s *set) UncertainThreads() []int { return slices.Clone(s.uncertain) }
 
 // Enable starts or resumes the events.
-func (s *set) Enable() error {
-	return s.do("enable events", func() error {
-		for _, d := range s.fds {
-			if err := d.toggle(uapi.PERF_EVENT_IOC_ENABLE); err != nil {
-				return err
-			}
-		}
-		return nil
-	})
-}
+func (s *set) Enable() error { return s.do("enable events", s.enable) }
 
 // Disable pauses the events.
-func (s *set) Disable() error {
-	return s.do("disable events", func() error {
-		// Backwards, so that helpers are enabled only while the others are.
-		for _, d := range slices.Backward(s.fds) {
-			if err := d.toggle(uapi.PERF_EVENT_IOC_DISABLE); err != nil {
-				return err
-			}
+func (s *set) Disable() error { return s.do("disable events", s.disable) }
+
+func (s *set) enable() error {
+	for _, d := range s.fds {
+		if err := d.toggle(uapi.PERF_EVENT_IOC_ENABLE); err != nil {
+			return err
 		}
-		return nil
-	})
+	}
+	return nil
+}
+
+// disable goes backwards, so that helpers are enabled only while the others are.
+func (s *set) disable() error {
+	for _, d := range slices.Backward(s.fds) {
+		if err := d.toggle(uapi.PERF_EVENT_IOC_DISABLE); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // toggle enables or disables a leader. Its members are always enabled, so the
@@ -161,7 +162,15 @@ func start[H interface {
 	}
 	if err := handle.Enable(); err != nil {
 		var nothing H
-		return nothing, errors.Join(err, handle.Close())
+		return nothing, abandon(handle, err)
 	}
 	return handle, nil
+}
+
+// abandon closes a handle that could not be finished, and returns the reason.
+func abandon(handle io.Closer, reason error) error {
+	if err := handle.Close(); err != nil {
+		return errors.Join(reason, err)
+	}
+	return reason
 }

@@ -83,3 +83,8 @@ func (a *AUX) consume(end uint64) {
 	n := uint64(len(a.mark))
 	a.pos, a.mark = end, a.data.append(a.mark[:0], end-n, n)
 }
+
+// Pressing reports whether the area must be read soon, or the trace will be cut.
+func (a *AUX) Pressing() bool {
+	return !a.snapshot && a.data.distance(a.page.AuxTail, atomic.LoadUint64(&a.page.AuxHead)) >= a.data.size()/4
+}
