@@ -179,7 +179,7 @@ func (c *census) addMappings(pid int, maps []host.Mapping) {
 			m.Path = "//anon"
 		}
 		c.add(&record.Mmap2{
-			PID: pid, TID: pid, Addr: m.Start, Len: m.End - m.Start, Offset: m.Offset,
+			PID: pid, TID: pid, Addr: m.Start, Size: m.End - m.Start, Offset: m.Offset,
 			Major: m.Major, Minor: m.Minor, Inode: m.Inode, Path: m.Path,
 			Prot:  bit(m.Read, unix.PROT_READ) | bit(m.Write, unix.PROT_WRITE) | bit(m.Exec, unix.PROT_EXEC),
 			Flags: bit(m.Shared, unix.MAP_SHARED) | bit(!m.Shared, unix.MAP_PRIVATE),
@@ -223,7 +223,7 @@ func (c *census) addCgroups() {
 func (c *census) addKernel() {
 	add := func(name string, addr, size, offset uint64) {
 		if addr != 0 {
-			c.add(&record.Mmap{PID: none, Addr: addr, Len: size, Offset: offset, Path: name}, uapi.PERF_RECORD_MISC_KERNEL, none, 0)
+			c.add(&record.Mmap{PID: none, Addr: addr, Size: size, Offset: offset, Path: name}, uapi.PERF_RECORD_MISC_KERNEL, none, 0)
 		}
 	}
 	name, start, end := c.kernelText()
