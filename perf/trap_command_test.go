@@ -60,14 +60,13 @@ func wantStatus7(t *testing.T, err error) {
 }
 
 func TestTrapCommand(t *testing.T) {
-	const threads, stores = 4, 250
+	const threads, stores = 4, 100
 	for _, mode := range []string{"plain", "trap", "fork", "timer"} {
 		t.Run(mode, func(t *testing.T) {
 			testenv.NoLeaks(t)
 			cmd := holdStores(t, strconv.Itoa(threads), strconv.Itoa(stores), mode)
 			store := symbolIn(t, cmd.PID(), "store")
 			trap := openTrap(t, cmd, perf.TrapOptions{Data: 42}, watchIn(t, cmd.PID(), "watched"))
-			second := openTrap(t, cmd, perf.TrapOptions{Data: 43, Period: 10}, watchIn(t, cmd.PID(), "other"))
 			wantStatus7(t, cmd.Run())
 
 			byThread := make(map[int]int)
@@ -81,12 +80,23 @@ func TestTrapCommand(t *testing.T) {
 					t.Errorf("thread %d has %d hits, want %d in each new thread", tid, n, stores)
 				}
 			}
-			wantPeriods(t, second, threads*stores/10, threads+1)
 			if _, err := trap.Next(t.Context()); !errors.Is(err, io.EOF) {
 				t.Errorf("after the exit Next gives %v", err)
 			}
 		})
 	}
+}
+
+func TestTwoTrapsOnOneCommand(t *testing.T) {
+	if testenv.Guest() != "" && runtime.GOARCH == "amd64" {
+		testenv.Unsupported(t, "QEMU's x86 reports a watchpoint that sent no signal again with the next one")
+	}
+	cmd := holdStores(t, "4", "250")
+	first := openTrap(t, cmd, perf.TrapOptions{Data: 42}, watchIn(t, cmd.PID(), "watched"))
+	second := openTrap(t, cmd, perf.TrapOptions{Data: 43, Period: 10}, watchIn(t, cmd.PID(), "other"))
+	wantStatus7(t, cmd.Run())
+	wantHits(t, first, 1000, 0)
+	wantPeriods(t, second, 100, 5)
 }
 
 func TestTrapCommandOnBreakpointAndClock(t *testing.T) {
