@@ -68,6 +68,7 @@ func newPlan(g guest, cfg config) *plan.Plan {
 		Args: []string{
 			"-test.paniconexit0",
 			"-test.run=" + cfg.run,
+			"-test.bench=" + cfg.bench,
 			fmt.Sprint("-test.v=", cfg.verbose),
 			fmt.Sprint("-test.timeout=", cfg.timeout*9/10),
 		},

@@ -25,6 +25,7 @@ type config struct {
 	guests   []guest
 	patterns []string
 	run      string
+	bench    string
 	verbose  bool
 	update   bool
 	cpus     int
@@ -55,6 +56,7 @@ func parseFlags(args []string, usage io.Writer) (config, error) {
 	fs.SetOutput(usage)
 	names := fs.String("guest", guestNames(), "the guests to boot, separated by commas")
 	fs.StringVar(&cfg.run, "run", "", "run only the tests that match this `regexp`")
+	fs.StringVar(&cfg.bench, "bench", "", "also run the benchmarks that match this `regexp`")
 	fs.BoolVar(&cfg.verbose, "v", false, "print each test's name and log")
 	fs.BoolVar(&cfg.update, "update", false, "fetch Debian's current kernels even if others are cached")
 	fs.IntVar(&cfg.cpus, "cpus", 2, "the number of CPUs in a guest")
