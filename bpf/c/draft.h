@@ -141,8 +141,8 @@ static __always_inline bool output(struct draft *d, bool mapping)
 	u64 size = sizeof(d->event) + d->len;
 	u64 used = bpf_ringbuf_query(&ring, BPF_RB_AVAIL_DATA);
 	// A wakeup costs more than all the rest, so the reader polls, and is woken
-	// only as each sixteenth of the ring fills. The 16 bytes cover the header and padding.
-	u64 wakeup = (used ^ (used + size + 16)) >= config.ring_size / 16 ? BPF_RB_FORCE_WAKEUP : BPF_RB_NO_WAKEUP;
+	// only as each eighth of the ring fills. The 16 bytes cover the header and padding.
+	u64 wakeup = (used ^ (used + size + 16)) >= config.ring_size / 8 ? BPF_RB_FORCE_WAKEUP : BPF_RB_NO_WAKEUP;
 	// Mapping events leave an eighth of the ring to those that the summary needs.
 	bool crowded = mapping && used > config.ring_size / 8 * 7;
 	if (!crowded && size <= sizeof(d->event) + sizeof(d->text) && bpf_ringbuf_output(&ring, &d->event, size, wakeup) == 0)

@@ -7,4 +7,6 @@ require (
 	golang.org/x/sys v0.51.0
 )
 
+require github.com/cilium/ebpf v0.22.0 // indirect
+
 replace github.com/perfloom/perfloom => ../..
