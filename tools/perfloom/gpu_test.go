@@ -1,0 +1,215 @@
+//go:build linux && (amd64 || arm64)
+
+package main
+
+import (
+	"bufio"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+	"golang.org/x/sys/unix"
+
+	"github.com/perfloom/perfloom/bpf"
+	"github.com/perfloom/perfloom/internal/testenv"
+)
+
+func TestGPUFormats(t *testing.T) {
+	id := strings.Repeat("0123456789abcdef", 4)
+	const cuda, odd = "/usr/lib/libcuda.so.550.54.15", "a\"\\\n\x1b[2J\u009b\xff é"
+	trainer := bpf.Process{
+		PID: 41, NamespacePID: 1, Comm: "python", Cgroup: "/docker/" + id, Container: id, LiveBytes: 3 << 30, PeakBytes: 5 << 30,
+		Libraries: []bpf.Library{{Name: "libcuda", Version: "550.54.15", Path: cuda}, {Name: "libnv" + odd, Path: "/libnv" + odd + ".so"}},
+		Devices:   []string{"/dev/nvidiactl"},
+	}
+	events := []bpf.Event{
+		{Op: bpf.Load, Existing: true, Path: cuda, Addr: 0x7f0000001000, Size: 8192, Cgroup: trainer.Cgroup, Container: id},
+		{Op: bpf.Open, Path: "/opt/libcuda.so.1", Errno: unix.ENOENT},
+		{Op: bpf.Open, Path: odd},
+		{Op: bpf.Load, Path: cuda, Addr: 0x7f0000001000, Size: 8192},
+		{Op: bpf.Mmap, Addr: 0x1000, Size: 100, Prot: unix.PROT_READ | unix.PROT_EXEC, Flags: unix.MAP_PRIVATE, Path: cuda},
+		{Op: bpf.Mremap, Addr: 0x9000, Size: 8192, OldAddr: 0x1000, OldSize: 4096, Flags: unix.MREMAP_MAYMOVE},
+		{Op: bpf.Munmap, Addr: 0x9000, Size: 8192},
+		{Op: bpf.Fork, ParentPID: 40},
+		{Op: bpf.Exec, Path: "/bin/sh"},
+		{Op: bpf.Exit, Final: &trainer},
+		{Op: bpf.Exit, Final: &bpf.Process{PID: 43, Comm: "of no interest"}},
+	}
+	for golden, json := range map[string]bool{"testdata/gpu.txt": false, "testdata/gpu.json": true} {
+		var out strings.Builder
+		g := &gpuReport{report: &report{Writer: bufio.NewWriter(&out), json: json}, root: 40}
+		for _, ev := range events {
+			ev.Time, ev.PID, ev.TID, ev.NamespacePID, ev.Comm, ev.LiveBytes = time.Unix(1e9, 1234567).UTC(), 41, 42, 1, "python", 1<<20
+			if err := g.event(&ev); err != nil {
+				t.Fatal(err)
+			}
+		}
+		totals := gpuTotals{Op: "totals", Backend: "fexit", Events: g.count, Dropped: 1, Skipped: 2, Unscanned: 3, Forgotten: 4}
+		if err := g.summary([]bpf.Process{{PID: 40, Comm: odd}, {PID: 44}}, totals); err != nil || g.Flush() != nil {
+			t.Fatal(err)
+		}
+		testenv.Golden(t, golden, out.String())
+		if json && objects[gpuObject](t, out.String())[2].Path != strings.Replace(odd, "\xff", `\xff`, 1) {
+			t.Error("the odd path did not survive JSON")
+		}
+	}
+}
+
+func TestGPUForgetsOldExits(t *testing.T) {
+	g := &gpuReport{everyProcess: true}
+	for pid := range maxExited + 5 {
+		g.remember(bpf.Process{PID: pid})
+	}
+	if len(g.exited) != maxExited || g.exited[0].PID != 5 || g.forgotten != 5 {
+		t.Errorf("kept %d from pid %d, and forgot %d", len(g.exited), g.exited[0].PID, g.forgotten)
+	}
+}
+
+func TestGPURefusals(t *testing.T) {
+	refuse(t, "nothing to measure", "gpu")
+	refuse(t, "want all, loaders or none", "gpu", "--maps=some", "-p", "1")
+	refuse(t, "want fexit, tp_btf or auto", "gpu", "--backend", "kprobe", "-p", "1")
+	refuse(t, "no such process", "gpu", "-p", "4194303")
+	refuse(t, "without its folder", "gpu", "--lib", "/lib/libcuda.so", "-p", strconv.Itoa(os.Getpid()))
+}
+
+// A gpuObject has fields of every kind of object in the report.
+type gpuObject struct {
+	Op, Comm, Path, Error, Container string
+	PID, Size, Events, Dropped       int
+	Existing, Exited                 bool
+	Libraries                        []struct{ Name, Version string }
+}
+
+// gpuPrograms returns testdata/gpu_user.c and a library for it to load.
+func gpuPrograms(t *testing.T) (user, library string) {
+	t.Helper()
+	testenv.Root(t)
+	if testenv.Guest() == "" {
+		if _, err := bpf.Probe(); err != nil {
+			testenv.Missing(t, "%v", err)
+		}
+	}
+	library = filepath.Join(t.TempDir(), "libcuda.so.550.54.15")
+	if err := os.Rename(testenv.CProgram(t, "testdata/gpu_library.c"), library); err != nil {
+		t.Fatal(err)
+	}
+	return testenv.CProgram(t, "testdata/gpu_user.c"), library
+}
+
+func TestGPUCommand(t *testing.T) {
+	user, library := gpuPrograms(t)
+	o := outcomeOf(t, perfloomCommand(t, "gpu", "--maps", "--failed", "--json", "--", user, "7", "100", "/absent/libnvrtc.so", library))
+	if o.status != 7 || o.stdout != "done\n" {
+		t.Fatalf("got %+v", o)
+	}
+	all := objects[gpuObject](t, o.stderr)
+	var got []string
+	calls := 0
+	for _, v := range all {
+		if v.Size == 12345 {
+			calls++
+		} else if v.Op != "mmap" && v.Op != "munmap" {
+			got = append(got, strings.Join(strings.Fields(v.Op+" "+v.Comm+" "+v.Path+" "+v.Error), " "))
+		}
+	}
+	want := []string{"open gpu_user /absent/libnvrtc.so ENOENT", "open gpu_user " + library, "load gpu_user " + library, "exit gpu_user", "summary gpu_user", "totals"}
+	if diff := cmp.Diff(want, got); diff != "" || calls != 200 {
+		t.Fatalf("%d mapping calls, and (-want +got):\n%s", calls, diff)
+	}
+	if p, totals := all[len(all)-2], all[len(all)-1]; !p.Exited || p.Libraries[0].Version != "550.54.15" || totals.Events != len(all)-2 {
+		t.Errorf("it ends with %+v and %+v", p, totals)
+	}
+}
+
+// startGPUUser returns once it has loaded its library. Closing stdin ends it.
+func startGPUUser(t *testing.T, user, library string) (pid string, stdin io.Closer) {
+	t.Helper()
+	cmd := exec.Command(user, "0", "0", library)
+	stdin, err := cmd.StdinPipe()
+	if err != nil {
+		t.Fatal(err)
+	}
+	startForLine(t, cmd)
+	return strconv.Itoa(cmd.Process.Pid), stdin
+}
+
+// startForLine starts a command, and waits for the first line of its output.
+func startForLine(t *testing.T, cmd *exec.Cmd) (line string, rest io.Reader) {
+	t.Helper()
+	stdout, err := cmd.StdoutPipe()
+	if err == nil {
+		err = cmd.Start()
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _, _ = cmd.Process.Kill(), cmd.Wait() }) // it may have been reaped
+	r := bufio.NewReader(stdout)
+	if line, err = r.ReadString('\n'); err != nil {
+		t.Fatal(err)
+	}
+	return line, r
+}
+
+// The first event must come while gpu runs, and the table when it is told to
+// stop or its process exits.
+func TestGPURunningTargets(t *testing.T) {
+	user, library := gpuPrograms(t)
+	pid, stdin := startGPUUser(t, user, library)
+	id := strings.Repeat("ab", 32)
+	cgroup := filepath.Join(testenv.Cgroup(t), "docker-"+id+".scope")
+	if err := os.Mkdir(cgroup, 0o755); err != nil {
+		t.Fatal(err)
+	}
+	if err := os.WriteFile(cgroup+"/cgroup.procs", []byte(pid), 0); err != nil {
+		t.Fatal(err)
+	}
+	targets := [][]string{{"-G", filepath.Dir(cgroup)}, {"-p", pid}}
+	if testenv.Guest() != "" {
+		targets = slices.Insert(targets[1:], 0, []string{"-a"})
+	}
+	for _, target := range targets {
+		cmd := perfloomCommand(t, append([]string{"gpu"}, target...)...)
+		line, rest := startForLine(t, cmd)
+		if !strings.HasSuffix(line, " load "+library+" (already loaded) [abababababab]\n") {
+			t.Errorf("gpu %s starts with %q", target, line)
+		}
+		state, err := "running", error(nil)
+		if target[0] == "-p" {
+			state, err = "exited", stdin.Close()
+		} else {
+			err = cmd.Process.Signal(os.Interrupt)
+		}
+		table, _ := io.ReadAll(rest)
+		row := regexp.MustCompile(`\n` + pid + ` +gpu_user +abababababab +` + state + ` .* libcuda +550\.54\.15 +` + regexp.QuoteMeta(library))
+		if err != nil || cmd.Wait() != nil || !row.Match(table) {
+			t.Errorf("gpu %s: %v, %v:\n%s", target, err, cmd.ProcessState, table)
+		}
+	}
+}
+
+// When the reader of the report has gone, gpu must end, and not wait for its target.
+func TestGPUClosedPipe(t *testing.T) {
+	user, library := gpuPrograms(t)
+	pid, _ := startGPUUser(t, user, library)
+	r, w, err := os.Pipe()
+	if err != nil {
+		t.Fatal(err)
+	}
+	r.Close()
+	defer w.Close()
+	cmd := perfloomCommand(t, "gpu", "--backend", "tp_btf", "-p", pid)
+	cmd.Stdout = w
+	if err := cmd.Run(); err == nil || !strings.Contains(err.Error(), "broken pipe") {
+		t.Errorf("it ended with %v", err)
+	}
+}

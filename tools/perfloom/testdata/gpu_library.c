@@ -1,0 +1,3 @@
+// cflags: -shared -fPIC
+// Stands in for a GPU library.
+int cuInit(unsigned flags) { return 0; }
