@@ -1,0 +1,216 @@
+package perfbench
+
+import (
+	"errors"
+	"flag"
+	"math"
+	"os"
+	"os/exec"
+	"regexp"
+	"runtime"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/perfloom/perfloom/internal/testenv"
+	"github.com/perfloom/perfloom/perf"
+	"github.com/perfloom/perfloom/perf/event"
+)
+
+func benchmark(t *testing.T, benchtime string, f func(*testing.B)) testing.BenchmarkResult {
+	t.Helper()
+	setting := flag.Lookup("test.benchtime").Value
+	defer setting.Set(setting.String()) //nolint:errcheck // it was valid before
+	if err := setting.Set(benchtime); err != nil {
+		t.Fatal(err)
+	}
+	return testing.Benchmark(f)
+}
+
+// calls makes a system call that nothing else in the process makes.
+func calls(n int) {
+	for range n {
+		syscall.Getppid()
+	}
+}
+
+const tracepoint = "syscalls:sys_enter_getppid"
+
+// Each of these makes 3 calls an operation, and many that must not count.
+var shapes = map[string]func(*testing.B){
+	"Loop": func(b *testing.B) {
+		calls(1000)
+		b.Cleanup(func() { calls(1000) })
+		Count(b, tracepoint)
+		for b.Loop() {
+			calls(3)
+		}
+	},
+	"N": func(b *testing.B) {
+		calls(1000)
+		Count(b, tracepoint)
+		for range b.N {
+			calls(3)
+		}
+	},
+	"RunParallel": func(b *testing.B) {
+		calls(1000)
+		Count(b, tracepoint)
+		b.SetParallelism(8)
+		b.RunParallel(func(pb *testing.PB) {
+			runtime.LockOSThread() // so that there are always new threads, and ones that end
+			for pb.Next() {
+				calls(3)
+			}
+		})
+	},
+	"timers": func(b *testing.B) {
+		c := Count(b, tracepoint)
+		calls(1000)
+		c.ResetTimer()
+		for i := 0; b.Loop(); i++ {
+			if i < 5 {
+				c.StopTimer()
+				calls(100)
+				c.StartTimer()
+			}
+			calls(3)
+		}
+		c.StopTimer()
+		calls(1000)
+	},
+}
+
+func TestExactCounts(t *testing.T) {
+	if !testenv.Isolate(t) {
+		return
+	}
+	testenv.Tracefs(t)
+	testenv.NoLeaks(t)
+	for name, f := range shapes {
+		for _, benchtime := range []string{"1x", "1000x", "20ms"} {
+			if r := benchmark(t, benchtime, f); r.Extra[tracepoint+"/op"] != 3 {
+				t.Errorf("%s for %s: %v", name, benchtime, r)
+			}
+		}
+	}
+}
+
+// needs skips a test if the machine lacks an event, or the kernel keeps it from this user.
+func needs(t *testing.T, e event.Event) {
+	t.Helper()
+	c, err := perf.Count(perf.Self(), perf.CountOptions{UserFallback: true}, e)
+	if errors.Is(err, os.ErrNotExist) || errors.Is(err, os.ErrPermission) {
+		testenv.Unsupported(t, "%v", err)
+	}
+	if err != nil || c.Close() != nil {
+		t.Fatal(err)
+	}
+}
+
+func TestOrdinaryUser(t *testing.T) {
+	if !testenv.Unprivileged(t) {
+		return
+	}
+	needs(t, event.MinorFaults)
+	const pages = 2000
+	r := benchmark(t, "5x", func(b *testing.B) {
+		Count(b, "minor-faults")
+		for b.Loop() {
+			for range pages {
+				page, err := syscall.Mmap(-1, 0, 1, syscall.PROT_WRITE, syscall.MAP_ANON|syscall.MAP_PRIVATE)
+				if err == nil {
+					page[0] = 1
+					err = syscall.Munmap(page)
+				}
+				if err != nil {
+					b.Fatal(err)
+				}
+			}
+		}
+	})
+	if got := r.Extra["minor-faults/op"] + r.Extra["minor-faults:u/op"]; got < pages || got > 1.1*pages {
+		t.Errorf("touching %d pages: %v", pages, r)
+	}
+}
+
+var sink uint64
+
+//go:noinline
+func spin(n int) {
+	for i := range uint64(n) {
+		sink += i
+	}
+}
+
+func TestHardware(t *testing.T) {
+	needs(t, event.Instructions)
+	measure := func(events []string, n int) map[string]float64 {
+		return benchmark(t, "20x", func(b *testing.B) {
+			spin(20 * n)
+			Count(b, events...)
+			for b.Loop() {
+				spin(n)
+			}
+		}).Extra
+	}
+	t.Setenv("PERFBENCH_EVENTS", "")
+	if got := measure(nil, 1000); len(got) < 2 {
+		t.Errorf("by default: %v", got)
+	}
+	// A step of the loop is a whole number of instructions, whichever the compiler chose.
+	const n = 200_000
+	total := 0.0
+	for _, v := range measure([]string{"instructions:u"}, n) {
+		total += v
+	}
+	if step := total / n; step < 3 || step > 20 || math.Abs(step-math.Round(step)) > 0.1 {
+		t.Errorf("%v instructions a step", step)
+	}
+	t.Logf("%v instructions a step; by default %v", total/n, measure(nil, n))
+}
+
+// BenchmarkMessages is for TestMessages to run.
+func BenchmarkMessages(b *testing.B) {
+	if os.Getenv("PERFBENCH_EVENTS") == "" {
+		b.Skip("only for TestMessages")
+	}
+	for _, name := range []string{"first", "second"} {
+		b.Run(name, func(b *testing.B) {
+			Count(b, "no_such_pmu/x/", "software/config=999/", "task-clock")
+			for range b.N {
+				spin(1000)
+			}
+		})
+	}
+	b.Run("late", func(b *testing.B) {
+		Count(b)
+		time.Sleep(100 * time.Millisecond)
+		for b.Loop() {
+			spin(1000)
+		}
+	})
+	b.Run("syntax", func(b *testing.B) { Count(b, "{cycles") })
+}
+
+func TestMessages(t *testing.T) {
+	needs(t, event.TaskClock)
+	cmd := exec.Command("/proc/self/exe", "-test.run=^$", "-test.bench=Messages", "-test.benchtime=100x", "-test.count=2", "-test.cpu=1")
+	cmd.Env = append(os.Environ(), "PERFBENCH_EVENTS=page-faults")
+	out, err := cmd.CombinedOutput()
+	if !errors.As(err, new(*exec.ExitError)) {
+		t.Errorf("bad syntax did not fail the run: %v", err)
+	}
+	for pattern, want := range map[string]int{
+		`cannot count no_such_pmu`:      1,
+		`cannot count software/config=`: 1,
+		`(?m)^BenchmarkMessages/(first|second)\s+100\s+[\d.]+ ns/op\s+[\d.]+ task-clock(:u)?-ns/op$`: 4,
+		`(?m)^BenchmarkMessages/late\s.* page-faults(:u)?/op$`:                                       2,
+		`late\n.*count_linux_test.go:\d+: perfbench: the counts include \S+ that the timer left out`: 1,
+		`FAIL: BenchmarkMessages/syntax`:                                                             1,
+	} {
+		if got := len(regexp.MustCompile(pattern).FindAll(out, -1)); got != want {
+			t.Errorf("%d matches of %s, want %d, in:\n%s", got, pattern, want, out)
+		}
+	}
+}

@@ -1,0 +1,33 @@
+package perfbench_test
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"testing"
+
+	"github.com/perfloom/perfloom/perf/perfbench"
+)
+
+func ExampleCount() {
+	fmt.Println(testing.Benchmark(func(b *testing.B) {
+		data := rand.Perm(1 << 20)
+		perfbench.Count(b, "cycles", "cache-misses")
+		for b.Loop() {
+			_ = slices.Max(data)
+		}
+	}))
+}
+
+// Work between operations is left out through the Counter, not through b.
+func ExampleCounter_StopTimer() {
+	fmt.Println(testing.Benchmark(func(b *testing.B) {
+		c := perfbench.Count(b)
+		for b.Loop() {
+			c.StopTimer()
+			data := rand.Perm(1 << 16)
+			c.StartTimer()
+			slices.Sort(data)
+		}
+	}))
+}

@@ -1,0 +1,11 @@
+//go:build !linux
+
+package perfbench
+
+import (
+	"errors"
+
+	"github.com/perfloom/perfloom/perf/event"
+)
+
+func open([]event.Event) (source, error) { return nil, errors.New("only Linux has perf events") }
