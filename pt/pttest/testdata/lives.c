@@ -37,6 +37,8 @@ int main(int argc, char **argv) {
 		return raise(SIGSTOP);
 	case 'e': // execs
 		return execv(argv[2], argv + 2);
+	case 'w': // says that it runs, and waits
+		return write(1, "\n", 1) + pause();
 	case 'l': // loops
 		for (;;)
 			leaf(0);

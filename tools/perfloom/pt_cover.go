@@ -1,0 +1,110 @@
+package main
+
+import (
+	"cmp"
+	"maps"
+	"runtime"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/perfloom/perfloom/pt/flow"
+)
+
+func init() { register("pt", newPTCover) }
+
+func newPTCover() *cobra.Command {
+	var (
+		flags reportFlags
+		code  codeFlags
+		edges bool
+	)
+	cmd := &cobra.Command{
+		Use:   "cover [--pages PREFIX | --elf FILE] [--edges] FILE",
+		Short: "Count the edges that a trace took",
+		Long: `Cover counts edges. An edge runs from a conditional or indirect branch, a return
+or a far transfer to the instruction that ran next. Edges are told apart by
+address alone, also where a recording has several processes.
+
+` + codeHelp,
+		Example: "  perfloom pt cover --edges --pages run/pages run/trace.pt",
+		Args:    cobra.ExactArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			return flags.write(cmd, false, func(r *report) error {
+				source, err := code.open(args[0], r)
+				if err != nil {
+					return err
+				}
+				c := countEdges(source)
+				c.tell(r)
+				if edges {
+					return c.writeEdges(r)
+				}
+				return c.writeTotals(r)
+			})
+		},
+	}
+	flags.add(cmd)
+	code.add(cmd)
+	cmd.Flags().BoolVar(&edges, "edges", false, `list every edge as "from to count", sorted`)
+	return cmd
+}
+
+// coverage is the report of pt cover.
+type coverage struct {
+	Total    uint64 `json:"edges_total"`
+	Distinct int    `json:"edges_distinct"`
+	losses
+	Lost int `json:"lost"` // times that the AUX buffer was full
+
+	counts map[flow.Edge]uint64
+}
+
+func countEdges(s *flowSource) *coverage {
+	c := &coverage{counts: map[flow.Edge]uint64{}}
+	s.opts.Workers = runtime.GOMAXPROCS(0)
+	cov := flow.NewCoverage(s.image, s.opts)
+	count := func(trace []byte) {
+		res := cov.Count(trace, c.counts)
+		c.Total, c.Distinct = c.Total+res.Edges, len(c.counts)
+		c.add(res)
+	}
+	if s.recorded == nil {
+		count(s.raw)
+		return c
+	}
+	for t := range s.traces {
+		if !t.Continues {
+			cov.Restart()
+		}
+		if count(t.Data); t.Lost {
+			c.Lost++
+		}
+	}
+	return c
+}
+
+func (c *coverage) writeTotals(r *report) error {
+	if r.json {
+		return r.object(c)
+	}
+	r.printf("edges taken     %d\ndistinct edges  %d\ngaps            %d\noverflows       %d\n", c.Total, c.Distinct, c.Gaps, c.Overflows)
+	return nil
+}
+
+func (c *coverage) writeEdges(r *report) error {
+	type edgeCount struct {
+		From  address `json:"from"`
+		To    address `json:"to"`
+		Count uint64  `json:"count"`
+	}
+	byAddress := func(a, b flow.Edge) int { return cmp.Or(cmp.Compare(a.From, b.From), cmp.Compare(a.To, b.To)) }
+	for _, e := range slices.SortedFunc(maps.Keys(c.counts), byAddress) {
+		if !r.json {
+			r.printf("%#x %#x %d\n", e.From, e.To, c.counts[e])
+		} else if err := r.object(edgeCount{address(e.From), address(e.To), c.counts[e]}); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,76 @@
+package main
+
+import (
+	"fmt"
+	"strings"
+
+	"golang.org/x/arch/x86/x86asm"
+
+	"github.com/perfloom/perfloom/perf/record"
+	"github.com/perfloom/perfloom/perf/symbol"
+	"github.com/perfloom/perfloom/pt/flow"
+)
+
+// A describer finds what pt flow can say of an instruction.
+type describer struct {
+	image       *flow.Image
+	disassemble bool
+	symbols     *symbol.Resolver // nil for no names
+	mappings    record.Space     // of a recording's process
+}
+
+// An instructionLine is an instruction in pt flow's report.
+type instructionLine struct {
+	Addr           address `json:"addr"`
+	Size           uint8   `json:"size"`
+	Class          string  `json:"class"`
+	Function       text    `json:"function,omitzero"`
+	FunctionOffset *uint64 `json:"function_offset,omitzero"`
+	Text           string  `json:"text,omitzero"`
+}
+
+func (d *describer) describe(b *flow.Block, in flow.Instruction) instructionLine {
+	line := instructionLine{Addr: address(in.Addr), Size: in.Size, Class: in.Class.String()}
+	if d.symbols != nil {
+		if s, err := d.symbolAt(b.Space, in.Addr); err == nil {
+			line.Function, line.FunctionOffset = text(symbol.Demangle(s.Name)), new(in.Addr-s.Addr)
+		}
+	}
+	if d.disassemble {
+		code := make([]byte, in.Size)
+		n, _ := d.image.Read(b.Space, in.Addr, code) // the decoder has just read it
+		line.Text = disassemble(code[:n], in.Addr, b.Mode)
+	}
+	return line
+}
+
+// symbolAt looks in the file that the code came from.
+func (d *describer) symbolAt(space flow.Space, addr uint64) (symbol.Symbol, error) {
+	s, _ := d.image.Lookup(space, addr)
+	from := symbol.Mapping{Start: s.Addr, End: s.Addr + s.Size, Offset: s.Offset, Path: s.Name}
+	if m := d.mappings.Find(addr); m != nil && m.Path == s.Name {
+		from.BuildID = m.BuildID
+	}
+	return d.symbols.SymbolAt(from, addr)
+}
+
+var modeBits = map[flow.Mode]int{flow.Mode16: 16, flow.Mode32: 32, flow.Mode64: 64}
+
+// unknownToX86asm holds common instructions that x86asm misreads.
+var unknownToX86asm = map[string]string{
+	"\xf3\x0f\x1e\xfa": "endbr64",
+	"\xf3\x0f\x1e\xfb": "endbr32",
+	"\xc5\xf8\x77":     "vzeroupper",
+}
+
+// disassemble returns the text of the one instruction in code. Where x86asm does
+// not know it, or disagrees about its length, the text is its bytes.
+func disassemble(code []byte, addr uint64, mode flow.Mode) string {
+	if name, ok := unknownToX86asm[string(code)]; ok {
+		return name
+	}
+	if in, err := x86asm.Decode(code, modeBits[mode]); err == nil && in.Op != 0 && in.Len == len(code) {
+		return x86asm.GNUSyntax(in, addr, nil)
+	}
+	return ".byte " + strings.ReplaceAll(fmt.Sprintf("% #x", code), " ", ",")
+}
