@@ -29,7 +29,7 @@ func checkDescriptors() error {
 func explain(backend Backend, err error) error {
 	switch {
 	case !privileged():
-		return fmt.Errorf("%w: tracing with BPF needs root, or CAP_BPF and CAP_PERFMON", unix.EPERM)
+		return fmt.Errorf("%w: tracing with BPF is privileged; run as root, or grant CAP_BPF and CAP_PERFMON", unix.EPERM)
 	case errors.Is(err, unix.ENOMEM):
 		return fmt.Errorf("%w; use a smaller ring, or raise the cgroup's memory limit", err)
 	case backend == Fexit:

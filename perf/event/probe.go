@@ -38,7 +38,7 @@ func (c Catalog) probe(kind, terms, place string, offset uint64) (Event, error) 
 	}
 	pmu, err := c.PMU(kind)
 	if errors.Is(err, fs.ErrNotExist) {
-		return Event{}, fmt.Errorf("%w: the kernel needs CONFIG_%s_EVENTS, and to be 4.17 or later", &UnknownError{Kind: "PMU", Name: kind}, strings.ToUpper(kind))
+		return Event{}, fmt.Errorf("%w; use Linux 4.17 or later, built with CONFIG_%s_EVENTS", &UnknownError{Kind: "PMU", Name: kind}, strings.ToUpper(kind))
 	} else if err != nil {
 		return Event{}, err
 	}

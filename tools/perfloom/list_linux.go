@@ -1,0 +1,110 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/perfloom/perfloom/perf"
+	"github.com/perfloom/perfloom/perf/event"
+)
+
+func init() { register("", newList) }
+
+func newList() *cobra.Command {
+	var flags reportFlags
+	cmd := &cobra.Command{
+		Use:   "list [PATTERN]",
+		Short: "List the events available here",
+		Long: `List the events available here.
+
+A PATTERN is part of a name, a glob, or a source: hardware, cache, software,
+tracepoint or a PMU. Hardware and cache events that this CPU lacks are left out.`,
+		Example: "  perfloom list 'sched:*'\n  perfloom list software",
+		Args:    cobra.MaximumNArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			return flags.write(cmd, false, func(r *report) error { return list(r, strings.Join(args, "")) })
+		},
+	}
+	flags.add(cmd)
+	return cmd
+}
+
+type listLine struct {
+	Event   text `json:"event"`
+	Synonym text `json:"synonym,omitempty"`
+	Source  text `json:"source"`
+	Terms   text `json:"terms,omitempty"`
+	Unit    text `json:"unit,omitempty"`
+}
+
+func list(r *report, pattern string) error {
+	if _, err := path.Match(pattern, ""); err != nil {
+		return fmt.Errorf("%q: %w", pattern, err)
+	}
+	entries, err := event.Catalog{}.List()
+	if err != nil {
+		r.note("some events are missing: %v", err)
+	}
+	table := r.table()
+	found := false
+	for _, e := range entries {
+		if !matchesEntry(e, pattern) || (e.Source == "hardware" || e.Source == "cache") && lacksEvent(e.Name) {
+			continue
+		}
+		found = true
+		line := listLine{text(e.Name), text(e.Synonym), text(e.Source), text(e.Terms), text(e.Unit)}
+		if r.json {
+			if err := r.object(line); err != nil {
+				return err
+			}
+			continue
+		}
+		name := line.Event
+		if e.Synonym != "" {
+			name += " or " + line.Synonym
+		}
+		fmt.Fprintln(table, strings.TrimSuffix(fmt.Sprintf("%s\t%s\t%s", name, line.Source, line.Terms), "\t"))
+	}
+	if !found {
+		r.note("no event here matches %q", pattern)
+	}
+	return table.Flush()
+}
+
+func matchesEntry(e event.Entry, pattern string) bool {
+	// A slash is no separator in a name.
+	plain := func(s string) string { return strings.ReplaceAll(strings.ToLower(strings.TrimSpace(s)), "/", "\x00") }
+	pattern = plain(pattern)
+	for _, name := range []string{plain(e.Name), plain(e.Synonym)} {
+		if ok, _ := path.Match(pattern, name); ok || strings.Contains(name, pattern) {
+			return true
+		}
+	}
+	return plain(e.Source) == pattern
+}
+
+// lacksEvent reports whether no core here can count an event.
+// A user who may open nothing cannot tell.
+func lacksEvent(name string) bool {
+	events, err := event.Parse(name)
+	for _, e := range events {
+		if err = tryCount(perf.CurrentThread(), e.UserOnly()); err == nil || errors.Is(err, os.ErrPermission) {
+			return false
+		}
+	}
+	return err != nil
+}
+
+// tryCount returns why an event cannot be opened on a target. It counts nothing.
+func tryCount(t perf.Target, e event.Event) error {
+	c, err := perf.Count(t, perf.CountOptions{Disabled: true}, e)
+	if err != nil {
+		return err
+	}
+	return c.Close()
+}

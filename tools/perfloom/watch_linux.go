@@ -1,0 +1,182 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"math/bits"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/perfloom/perfloom/perf"
+	"github.com/perfloom/perfloom/perf/event"
+	"github.com/perfloom/perfloom/perf/symbol"
+)
+
+func init() { register("", newWatch) }
+
+type watchFlags struct {
+	report       reportFlags
+	offset, size uint64
+	reads        bool
+}
+
+func newWatch() *cobra.Command {
+	var flags watchFlags
+	cmd := &cobra.Command{
+		Use:   "watch SYMBOL -- CMD [ARG...]",
+		Short: "Report who writes a variable",
+		Long: `Run a command, and report each store that it makes to a variable.
+
+SYMBOL is a variable of the executable, or an address such as 0x404028. All
+threads are watched, but not children, and nothing after an exec.`,
+		Example: "  perfloom watch counter -- ./server\n  perfloom watch main.config --offset 16 --size 8 --json -o hits.json -- ./app",
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if cmd.ArgsLenAtDash() != 1 || len(args) < 2 {
+				return errors.New("watch takes a symbol, then --, then a command")
+			}
+			return flags.report.write(cmd, true, func(r *report) error { return flags.watch(cmd, r, args[0], args[1:]) })
+		},
+	}
+	flags.report.add(cmd)
+	cmd.Flags().Uint64Var(&flags.offset, "offset", 0, "start `N` bytes into the variable")
+	cmd.Flags().Uint64Var(&flags.size, "size", 0, "watch `N` bytes, at most 32 (default: the rest of the variable)")
+	cmd.Flags().BoolVar(&flags.reads, "reads", false, "report loads too")
+	return cmd
+}
+
+func (f *watchFlags) watch(cmd *cobra.Command, r *report, name string, argv []string) error {
+	w, err := new(targetFlags).begin(cmd, argv)
+	if err != nil {
+		return err
+	}
+	defer w.close()
+	resolver := symbol.NewResolver(symbol.Options{})
+	events, err := f.watchpoints(resolver, w.command.PID(), name)
+	if err != nil {
+		return err
+	}
+	trap, err := perf.Trap(w.command, perf.TrapOptions{}, events...)
+	if err != nil {
+		return err
+	}
+	defer trap.Close()
+	sites, err := followSites(resolver, w.command)
+	if err != nil {
+		return err
+	}
+	defer sites.close()
+	if _, err := w.start(); err != nil {
+		return err
+	}
+	if err := printHits(r, trap, sites); err != nil {
+		return err
+	}
+	return w.wait()
+}
+
+// maxWatchpoints is how many most CPUs have.
+const maxWatchpoints = 4
+
+// watchpoints covers a variable with aligned ranges of up to eight bytes.
+func (f *watchFlags) watchpoints(resolver *symbol.Resolver, pid int, name string) ([]event.Event, error) {
+	v := symbol.Symbol{Size: f.offset + 1}
+	var err error
+	if strings.HasPrefix(name, "0x") {
+		v.Addr, err = strconv.ParseUint(name, 0, 64)
+	} else if process, openErr := resolver.Process(pid); openErr != nil {
+		err = openErr
+	} else if v, err = process.Lookup(name); errors.Is(err, symbol.ErrNotFound) {
+		err = fmt.Errorf("%w; it must be in the executable's own symbol table, not in a library's", err)
+	}
+	if err != nil {
+		return nil, err
+	}
+	addr, size := v.Addr+f.offset, f.size
+	if size == 0 {
+		if f.offset >= v.Size {
+			return nil, fmt.Errorf("%s has %d bytes, so none at offset %d; give --size", name, v.Size, f.offset)
+		}
+		size = v.Size - f.offset
+	}
+
+	access := event.Write
+	if f.reads {
+		access = event.ReadWrite
+	}
+	var events []event.Event
+	for rest := size; rest > 0; {
+		if len(events) == maxWatchpoints {
+			return nil, fmt.Errorf("%d bytes of %s take more than %d watchpoints; choose fewer with --offset and --size", size, name, maxWatchpoints)
+		}
+		n := uint64(1) << min(bits.TrailingZeros64(addr), bits.Len64(rest)-1, 3)
+		events = append(events, event.Watchpoint(addr, int(n), access))
+		addr, rest = addr+n, rest-n
+	}
+	return events, nil
+}
+
+type watchLine struct {
+	Addr     address `json:"addr"`
+	PC       address `json:"pc"`
+	Function text    `json:"function"`
+	File     text    `json:"file,omitempty"`
+	Line     int     `json:"line,omitempty"`
+	TID      int     `json:"tid"`
+}
+
+// printHits reports until the command has exited.
+func printHits(r *report, trap *perf.Trapper, sites *sites) error {
+	noWait, cancel := context.WithCancel(context.Background())
+	cancel()
+	for {
+		hit, err := trap.Next(noWait)
+		if errors.Is(err, context.Canceled) {
+			if err = r.Flush(); err == nil {
+				hit, err = trap.Next(context.Background())
+			}
+		}
+		if errors.Is(err, io.EOF) {
+			return printDropped(r, trap)
+		}
+		var at symbol.Frame
+		if err == nil {
+			at, err = sites.of(hit)
+		}
+		if err == nil {
+			err = watchLine{address(hit.Addr), address(hit.PC), text(at.Function), text(at.File), at.Line, hit.TID}.print(r)
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+func (l watchLine) print(r *report) error {
+	if r.json {
+		return r.object(l)
+	}
+	r.printf("tid %d  addr %v  pc %v  %v", l.TID, l.Addr, l.PC, cmp.Or(l.Function, "?"))
+	if l.File != "" {
+		r.printf("  %v:%d", l.File, l.Line)
+	}
+	return r.WriteByte('\n')
+}
+
+func printDropped(r *report, trap *perf.Trapper) error {
+	n, err := trap.Dropped()
+	if n == 0 || err != nil {
+		return err
+	}
+	r.note("%d hits are missing: the kernel merged their signals, or the report fell behind", n)
+	if !r.json {
+		return nil
+	}
+	return r.object(struct {
+		Dropped uint64 `json:"dropped"`
+	}{n})
+}
