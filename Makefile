@@ -1,0 +1,44 @@
+# Tools that Debian does not package go to the user's cache folder.
+export PERFLOOM_TOOLS := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/perfloom
+export PATH := $(PERFLOOM_TOOLS)/go/bin:$(PATH):$(PERFLOOM_TOOLS)/golangci-lint/bin
+
+MODULES := . tools/examples tools/bench
+
+.PHONY: help demo test test-guests check generate bench dist setup
+
+help: ## list the targets
+	@sed -n 's/^\([a-z-]*\):.*## /\1|/p' Makefile | awk -F'|' '{ printf "make %-12s %s\n", $$1, $$2 }'
+
+demo: ## generate bindings, count a command and decode traces
+	@tools/scripts/setup demo
+	@tools/scripts/demo
+
+test: ## run the tests on this kernel
+	@tools/scripts/setup test
+	go test -timeout 30m ./...
+	go test -timeout 30m -tags purego ./pt/...
+	go test -timeout 30m -race ./perf ./bpf ./internal/tracee
+	go test -timeout 30m -C tools/examples ./...
+
+test-guests: ## run the tests on Debian's 6.1, 6.12 and arm64 kernels, under QEMU
+	@tools/scripts/setup guests
+	go run ./tools/vmtest ./perf/... ./bpf ./tools/perfloom
+
+check: ## vet, lint, build for other systems, and compare the generated files
+	@tools/scripts/setup check
+	@tools/scripts/check $(MODULES)
+
+generate: ## rebuild every generated file
+	@tools/scripts/setup generate
+	go generate ./...
+
+bench: ## measure beside the peers; SUITES="packets flow" chooses some
+	@tools/scripts/setup bench
+	go run -C tools/bench . $(SUITES)
+
+dist: ## build the release archives in dist/
+	@tools/scripts/setup dist
+	@tools/scripts/dist
+
+setup: ## install all that the other targets need
+	@tools/scripts/setup demo test guests check generate bench dist
