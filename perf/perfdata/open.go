@@ -62,13 +62,14 @@ func (f *framer) openPipe() error {
 	f.src.skip(pipeHeaderSize)
 	for ahead := 0; ahead < maxMetadata; {
 		raw, err := f.peek(ahead)
-		if err != nil {
-			return nil //nolint:nilerr // next meets it again
+		switch {
+		case err == io.EOF && len(f.meta.events) == 0:
+			return f.src.short("its list of events", err)
+		case err != nil && len(f.meta.events) == 0:
+			return err
 		}
-		switch t, _ := record.Peek(raw); {
-		case t < wire.FirstToolType, t == wire.TypeFinishedInit, t == wire.TypeFinishedRound,
-			t == wire.TypeAuxtrace, t == wire.TypeCompressed, t == wire.TypeCompressed2:
-			return nil
+		if err != nil || startsData(raw) {
+			break
 		}
 		if err := f.meta.absorb(raw); err != nil {
 			return err
@@ -76,7 +77,20 @@ func (f *framer) openPipe() error {
 		ahead += len(raw)
 		f.absorbed = f.src.offset + int64(ahead)
 	}
+	if len(f.meta.events) == 0 {
+		return damaged("its records start before any event")
+	}
 	return nil
+}
+
+// startsData reports whether a record shows that a pipe has told of all its events.
+func startsData(raw []byte) bool {
+	switch t, _ := record.Peek(raw); t {
+	case wire.TypeFinishedInit, wire.TypeFinishedRound, wire.TypeAuxtrace, wire.TypeCompressed, wire.TypeCompressed2:
+		return true
+	default:
+		return t < wire.FirstToolType
+	}
 }
 
 // openFile reads the parts before the records and, if whole is not nil, those after.

@@ -304,6 +304,23 @@ func TestPerfReadsUnfinished(t *testing.T) {
 	}
 }
 
+// TestKilledPerf has the recorded shell kill perf, its parent, once the file has grown.
+func TestKilledPerf(t *testing.T) {
+	testenv.Root(t)
+	path := filepath.Join(t.TempDir(), "perf.data")
+	cmd := exec.Command(testenv.Tool(t, "perf"), "record", "--no-bpf-event", "-N", "-m", "2", "-g", "-e", "cpu-clock:u", "-o", path, "--",
+		"sh", "-c", `while kill -0 $PPID && [ $(wc -c <"$0") -lt 60000 ]; do :; done; kill -9 $PPID`, path)
+	if err := cmd.Run(); err == nil || !strings.Contains(err.Error(), "killed") {
+		t.Fatalf("perf was not killed: %v", err)
+	}
+	b, err := os.ReadFile(path)
+	must(t, err)
+	_, records, err := read(bytes.NewReader(b), ReadOptions{Order: TimeOrder})
+	if wantError(t, err, ErrTruncated, "recorder did not finish"); len(records) < 100 {
+		t.Errorf("only %d records in %d bytes", len(records), len(b))
+	}
+}
+
 func TestTracepoints(t *testing.T) {
 	if !testenv.Isolate(t) {
 		return

@@ -132,7 +132,7 @@ func TestCutAnywhere(t *testing.T) {
 			for _, in := range []io.Reader{bytes.NewReader(b[:n]), stream(b[:n])} {
 				_, got, err := read(in, ReadOptions{Order: Order(n % 2)})
 				// Nothing shows that a pipe was cut between two records.
-				if between := o.Pipe && slices.Contains(starts, n); len(got) != whole || errors.Is(err, ErrTruncated) == between {
+				if between := o.Pipe && slices.Contains(starts[1:], n); len(got) != whole || errors.Is(err, ErrTruncated) == between {
 					t.Fatalf("pipe %v cut at %d of %d: got %d records and %v, want %d", o.Pipe, n, len(b), len(got), err, whole)
 				}
 			}
@@ -181,6 +181,7 @@ func TestRefusals(t *testing.T) {
 		{swapped, errors.ErrUnsupported, "byte order"},
 		{append([]byte("PERFFILE"), good[8:]...), errors.ErrUnsupported, "version 1"},
 		{with(72, 1<<FeatureDirFormat), errors.ErrUnsupported, "directory"},
+		{append(with(8, 16)[:16], good[data:]...), ErrFormat, "before any event"},
 		{with(8, 0), ErrFormat, "header claims 0"},
 		{with(16, 0), ErrFormat, "entries of 0"},
 		{with(32, 0), ErrFormat, "no events"},
@@ -439,7 +440,7 @@ func checkAnyInput(t *testing.T, b []byte) {
 			if counts[i]++; err != nil {
 				continue
 			}
-			if event := rec.Common().Event; event >= max(len(r.Events()), 1) {
+			if event := rec.Common().Event; event >= len(r.Events()) {
 				t.Fatalf("event %d of %d", event, len(r.Events()))
 			}
 			if tracker.Update(rec); rec.Type() == new(AuxtraceInfo).Type() {

@@ -94,9 +94,9 @@ func (r *Reader) Close() error {
 	return f.Close()
 }
 
-// Events returns the recording's events, which [record.Header.Event] indexes.
-// A pipe may add to them later, though perf record never does. The slice is the
-// Reader's.
+// Events returns the recording's events, of which there is at least one. A
+// record's Event indexes them, unless it is -1. A pipe may add to them later,
+// though perf record never does. The slice is the Reader's.
 func (r *Reader) Events() []Event { return r.events }
 
 // Features returns what the recording says of itself and of its machine. Reading

@@ -3,6 +3,7 @@ package perfdata
 import (
 	"encoding/binary"
 	"math"
+	"slices"
 
 	"github.com/perfloom/perfloom/perf/internal/wire"
 	"github.com/perfloom/perfloom/perf/record"
@@ -23,7 +24,9 @@ type sorter struct {
 	last   uint64
 	serial uint64
 	chunk  *chunk // being filled
-	free   []*chunk
+
+	spareRuns   []*run
+	spareChunks []*chunk
 
 	newest   uint64 // time of all the records so far
 	previous uint64 // newest, at the end of the last round
@@ -42,7 +45,7 @@ type chunk struct {
 const (
 	entryPrefix = 16
 	chunkSize   = 2 * (record.MaxSize + 1)
-	runSize     = 80 // a run, and the slack of the slice that it is in
+	runSize     = 80 // a run and the pointers to it
 )
 
 // A run is a stretch of a chunk whose times do not fall.
@@ -84,7 +87,8 @@ func (s *sorter) hold(raw []byte, offset int64, codec *record.Codec) bool {
 func (s *sorter) closeRun() {
 	if s.open.chunk != nil {
 		s.open.end = len(s.open.chunk.buf)
-		s.runs = append(s.runs, s.open)
+		r := reuse(&s.spareRuns)
+		*r, s.runs = s.open, append(s.runs, r)
 		s.runs.up()
 		s.open = run{}
 	}
@@ -93,21 +97,28 @@ func (s *sorter) closeRun() {
 func (s *sorter) nextChunk() {
 	s.closeRun()
 	full := s.chunk
-	if n := len(s.free); n > 0 {
-		s.chunk, s.free = s.free[n-1], s.free[:n-1]
-	} else {
-		s.chunk = &chunk{buf: make([]byte, 0, chunkSize)}
-	}
+	s.chunk = reuse(&s.spareChunks)
+	s.chunk.buf = slices.Grow(s.chunk.buf[:0], chunkSize)
 	s.used += chunkSize
 	if full != nil {
 		s.recycle(full)
 	}
 }
 
+// reuse takes a spare value, or makes one.
+func reuse[T any](spare *[]*T) *T {
+	n := len(*spare)
+	if n == 0 {
+		return new(T)
+	}
+	v := (*spare)[n-1]
+	*spare = (*spare)[:n-1]
+	return v
+}
+
 func (s *sorter) recycle(c *chunk) {
 	if c.runs == 0 && c != s.chunk {
-		c.buf = c.buf[:0]
-		s.free = append(s.free, c)
+		s.spareChunks = append(s.spareChunks, c)
 		s.used -= chunkSize
 	}
 }
@@ -123,7 +134,7 @@ func (s *sorter) ready(atEnd bool) bool {
 
 // pop releases the oldest record. It stays valid until the next hold.
 func (s *sorter) pop() (raw []byte, offset int64) {
-	r := &s.runs[0]
+	r := s.runs[0]
 	if r.time < s.released {
 		s.late++
 	}
@@ -137,6 +148,7 @@ func (s *sorter) pop() (raw []byte, offset int64) {
 		r.chunk.runs--
 		s.recycle(r.chunk)
 		s.used -= runSize
+		s.spareRuns = append(s.spareRuns, r)
 		last := len(s.runs) - 1
 		s.runs[0], s.runs = s.runs[last], s.runs[:last]
 	}
@@ -146,26 +158,31 @@ func (s *sorter) pop() (raw []byte, offset int64) {
 
 // A runHeap is a binary heap with the run of the oldest record first. It is
 // sifted for every record, which through container/heap costs more than decoding.
-type runHeap []run
+type runHeap []*run
 
 func (a *run) before(b *run) bool { return a.time < b.time || a.time == b.time && a.serial < b.serial }
 
 // up restores the heap after a run was appended.
 func (h runHeap) up() {
-	for i := len(h) - 1; i > 0 && h[i].before(&h[(i-1)/2]); i = (i - 1) / 2 {
+	for i := len(h) - 1; i > 0 && h[i].before(h[(i-1)/2]); i = (i - 1) / 2 {
 		h[i], h[(i-1)/2] = h[(i-1)/2], h[i]
 	}
 }
 
 // down restores the heap after its first run has changed.
 func (h runHeap) down() {
-	for i, child := 0, 1; child < len(h); i, child = child, 2*child+1 {
-		if child+1 < len(h) && h[child+1].before(&h[child]) {
+	if len(h) < 2 {
+		return
+	}
+	first, i := h[0], 0
+	for child := 1; child < len(h); i, child = child, 2*child+1 {
+		if child+1 < len(h) && h[child+1].before(h[child]) {
 			child++
 		}
-		if !h[child].before(&h[i]) {
-			return
+		if !h[child].before(first) {
+			break
 		}
-		h[i], h[child] = h[child], h[i]
+		h[i] = h[child]
 	}
+	h[i] = first
 }
