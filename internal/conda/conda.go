@@ -25,7 +25,8 @@ var specPattern = regexp.MustCompile(`^(\w[\w.-]*)(=[\w.*+!]+){0,2}$`)
 // Install returns the folder that holds the files of one conda-forge package,
 // without its dependencies, and fetches the package first if it is not in the
 // cache. The spec is NAME, NAME=VERSION or NAME=VERSION=BUILD. A cached spec
-// is never resolved again.
+// is never resolved again. The package is the one for Linux on amd64, whatever
+// system asks, so that a pin means the same files everywhere.
 //
 // The folder appears whole or not at all, and any number of processes may ask
 // for it at once. It is shared, so callers must not change it. It is installed
@@ -66,10 +67,9 @@ func fetch(spec, prefix string) error {
 	}
 	defer os.RemoveAll(scratch)
 
-	// The packages are pinned Linux files, whatever system asks for them. A
-	// package cache of its own keeps racing processes out of each other's way.
+	// A package cache of its own keeps racing processes out of each other's way.
 	env := filepath.Join(scratch, "env")
-	cmd := exec.Command(micromamba, "create", "--yes", "--quiet", "--prefix", env,
+	cmd := exec.Command(micromamba, "create", "--yes", "--quiet", "--prefix", env, "--platform", "linux-64",
 		"--no-deps", "--override-channels", "--channel", "conda-forge", spec)
 	cmd.Env = append(os.Environ(), "CONDA_PKGS_DIRS="+filepath.Join(scratch, "pkgs"))
 	if out, err := cmd.CombinedOutput(); err != nil {

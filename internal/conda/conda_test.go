@@ -54,7 +54,7 @@ func TestRacingInstalls(t *testing.T) {
 				return
 			}
 			args, err := os.ReadFile(filepath.Join(prefix, "args"))
-			if want := "--no-deps --override-channels --channel conda-forge zlib=1.3=h0_1\n"; !strings.HasSuffix(string(args), want) {
+			if want := "--platform linux-64 --no-deps --override-channels --channel conda-forge zlib=1.3=h0_1\n"; !strings.HasSuffix(string(args), want) {
 				t.Errorf("micromamba ran with %q (%v), want the suffix %q", args, err, want)
 			}
 		})
