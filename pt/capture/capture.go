@@ -1,0 +1,224 @@
+//go:build linux
+
+package capture
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+	"math/bits"
+	"os"
+	"slices"
+	"sync"
+	"syscall"
+
+	"github.com/perfloom/perfloom/perf"
+	"github.com/perfloom/perfloom/perf/event"
+	"github.com/perfloom/perfloom/perf/perfdata"
+	"github.com/perfloom/perfloom/perf/record"
+	"github.com/perfloom/perfloom/pt/flow"
+	"github.com/perfloom/perfloom/pt/recording"
+)
+
+// A Capture traces a target. One goroutine at a time may use Append, Records,
+// Drain or Reset; the other methods are safe to call meanwhile, from anywhere.
+type Capture struct {
+	sampler sampler
+	areas   []area
+	size    int // of each area
+	info    perfdata.IntelPT
+	clock   perfdata.TimeConv
+	reader  reader
+
+	mu      sync.Mutex // keeps the reader from undoing a Disable
+	enabled bool
+}
+
+// A sampler is a [perf.Sampler], or in tests what stands in for one with hardware.
+type sampler interface {
+	Enable() error
+	Disable() error
+	Reset() error
+	Close() error
+	Lost() (uint64, error)
+	Events() []event.Event
+	Descriptors() []perf.Descriptor
+	Clock() (perf.Clock, bool)
+	Records(context.Context) iter.Seq2[record.Record, error]
+	Drain() iter.Seq2[record.Record, error]
+}
+
+// An area is where the trace of one thread or one CPU goes.
+type area struct {
+	cpu, tid int
+	append   func(dst []byte) (out []byte, offset uint64, err error) // [perf.AUX.Append]
+	next     uint64                                                  // the offset after the last bytes read
+}
+
+// The sizes that perf uses. The smaller fits in what any user may lock.
+const (
+	defaultSize  = 4 << 20
+	fallbackSize = 128 << 10
+)
+
+// Open starts to trace a target. Among the events there may be one intel_pt
+// event, from [PMU.Event] or [event.Parse]; without one, user mode is traced
+// with perf's defaults. The others are sampled beside it.
+//
+// A single thread gets one trace, and any other target one for each CPU. The
+// options are those of [perf.Sample], but for these:
+//
+//   - AUXSize defaults to 4 MiB, or to 128 KiB if the user may not lock that much.
+//   - Processes implies Switches, which tell whose trace is where on a CPU.
+//   - Monotonic is refused, since the trace keeps time by the TSC.
+func Open(t perf.Target, opts perf.SampleOptions, events ...event.Event) (*Capture, error) {
+	pmu, err := FindPMU(opts.Roots)
+	if err != nil {
+		return nil, err
+	}
+	c, err := pmu.open(t, opts, cmp.Or(opts.AUXSize, defaultSize), events)
+	if opts.AUXSize == 0 && errors.Is(err, syscall.EPERM) {
+		c, err = pmu.open(t, opts, fallbackSize, events)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("trace: %w", err)
+	}
+	return c, nil
+}
+
+func (p *PMU) open(t perf.Target, opts perf.SampleOptions, size int, events []event.Event) (*Capture, error) {
+	opts.AUXSize = size
+	opts, events, err := p.configure(opts, events)
+	if err != nil {
+		return nil, err
+	}
+	s, err := perf.Sample(t, opts, events...)
+	if err != nil {
+		return nil, err
+	}
+	var areas []area
+	for _, a := range s.AUX() {
+		areas = append(areas, area{cpu: a.CPU, tid: a.TID, append: a.Append})
+	}
+	return p.newCapture(s, areas, opts), nil
+}
+
+// configure returns what to ask of [perf.Sample], which maps the areas from the first event.
+func (p *PMU) configure(opts perf.SampleOptions, events []event.Event) (perf.SampleOptions, []event.Event, error) {
+	traces := func(e event.Event) bool { return e.Attr.Type == p.Type }
+	i := slices.IndexFunc(events, traces)
+	if i < 0 {
+		e, err := p.Event("")
+		if err != nil {
+			return opts, nil, err
+		}
+		i, events = len(events), append(slices.Clip(events), e)
+	}
+	end := i + 1
+	for end < len(events) && events[end].Member {
+		end++
+	}
+	events = slices.Concat(events[i:end], events[:i], events[end:])
+
+	pt := &events[0]
+	switch least := 2 * os.Getpagesize(); {
+	case slices.ContainsFunc(events[1:], traces):
+		return opts, nil, errors.New("a processor has one trace unit, so give one intel_pt event")
+	case pt.Member:
+		return opts, nil, fmt.Errorf("%s must lead its group", pt)
+	case opts.Monotonic || pt.Attr.Flags.UseClockID():
+		return opts, nil, errors.New("a trace keeps time by the TSC, which only the default clock can be matched to")
+	case opts.AUXSize < least:
+		return opts, nil, fmt.Errorf("AUXSize is %d, and must be at least %d", opts.AUXSize, least)
+	}
+	opts.AUXSize = 1 << bits.Len(uint(min(opts.AUXSize, 1<<30+1)-1))
+	opts.Switches = opts.Switches || opts.Processes
+	pt.Attr.SamplePeriod = 1
+	pt.Attr.Flags.SetFreq(false)
+	if !opts.AUXSnapshot && pt.Attr.AuxWatermark == 0 {
+		// The hardware stops at a full area, so the reader is woken early.
+		pt.Attr.AuxWatermark = uint32(opts.AUXSize / 4)
+	}
+	return opts, events, p.check(*pt)
+}
+
+func (p *PMU) newCapture(s sampler, areas []area, opts perf.SampleOptions) *Capture {
+	const switchesOfTasks, switchesOfCPUs = 2, 3
+	clock, hasClock := s.Clock()
+	mask := func(term string) uint64 { return p.sysfs.Terms[term].Mask }
+	c := &Capture{
+		sampler: s, areas: areas, size: opts.AUXSize, enabled: !opts.Disabled,
+		info: perfdata.IntelPT{
+			PMUType:   uint32(p.Type),
+			TimeShift: clock.Shift, TimeMult: clock.Mult, TimeZero: clock.Zero, HasTimeZero: hasClock,
+			TSCBit: mask("tsc"), NoRetCompBit: mask("noretcomp"), MTCBit: mask("mtc"), MTCFreqBits: mask("mtc_period"), CYCBit: mask("cyc"),
+			Snapshot: opts.AUXSnapshot, PerCPU: slices.ContainsFunc(areas, func(a area) bool { return a.cpu >= 0 }),
+			TSCRatioNum: p.tscRatioNum, TSCRatioDen: p.tscRatioDen, MaxNonTurboRatio: p.nominalRatio,
+			Filter: s.Events()[0].Filter,
+		},
+		clock: perfdata.TimeConv{
+			Shift: uint64(clock.Shift), Mult: uint64(clock.Mult), Zero: clock.Zero,
+			Cycles: clock.Cycles, Mask: clock.Mask, HasZero: hasClock, Short: clock.Short,
+		},
+	}
+	if opts.Switches && c.info.PerCPU {
+		c.info.Switches = switchesOfTasks
+		if areas[0].tid < 0 {
+			c.info.Switches = switchesOfCPUs
+		}
+	}
+	c.reader.init(s)
+	return c
+}
+
+// Enable starts or resumes tracing. Only the first start is sure to write a PSB;
+// see [flow.Options.Continue].
+func (c *Capture) Enable() error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.enabled = true
+	return c.sampler.Enable()
+}
+
+// Disable pauses tracing, and makes all that was traced readable.
+func (c *Capture) Disable() error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.enabled = false
+	return c.sampler.Disable()
+}
+
+// ifEnabled enables or disables the sampler, unless the user has disabled the Capture.
+func (c *Capture) ifEnabled(toggle func(sampler) error) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if !c.enabled {
+		return nil
+	}
+	return toggle(c.sampler)
+}
+
+// Close stops tracing, ends any wait for records and frees the areas. Whatever
+// is unread is discarded. Afterwards the other methods fail with [os.ErrClosed].
+func (c *Capture) Close() error { return c.sampler.Close() }
+
+// Lost is like [perf.Sampler.Lost]. It counts records; lost trace is told of
+// by Append, or by the flags of a [record.Aux].
+func (c *Capture) Lost() (uint64, error) { return c.sampler.Lost() }
+
+// Events is like [perf.Sampler.Events]. The intel_pt event is the first.
+func (c *Capture) Events() []event.Event { return c.sampler.Events() }
+
+// Descriptors is like [perf.Sampler.Descriptors].
+func (c *Capture) Descriptors() []perf.Descriptor { return c.sampler.Descriptors() }
+
+// FlowOptions returns the options for decoding what Append returns: this
+// processor's clock and errata, and Continue.
+func (c *Capture) FlowOptions() flow.Options {
+	features := perfdata.HostFeatures()
+	r := recording.New([]perfdata.Event{{Event: c.Events()[0]}}, &features, recording.Options{})
+	r.Add(c.info.Info())
+	return r.FlowOptions()
+}
