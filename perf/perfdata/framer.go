@@ -44,7 +44,7 @@ func (f *framer) next() ([]byte, error) {
 		}
 	}
 	raw, err := f.peek(0)
-	if err == io.EOF {
+	if atEOF(err) {
 		return nil, f.finish()
 	} else if err != nil {
 		return nil, f.explain(err)
@@ -64,7 +64,7 @@ func (f *framer) peek(ahead int) ([]byte, error) {
 			return nil, damaged("the record at byte %d runs past the end of the data, at %d", start, f.limit)
 		}
 		b, err := f.src.peek(ahead + n)
-		if err == io.EOF && len(b) == ahead {
+		if atEOF(err) && len(b) == ahead {
 			return nil, err
 		} else if err != nil {
 			return nil, f.src.short(fmt.Sprintf("the record at byte %d", start), err)

@@ -149,10 +149,10 @@ func decode(b []byte, code func(*wire.Coder)) error {
 	return c.Err()
 }
 
-// encode appends what code lists to dst.
-func encode(dst []byte, code func(*wire.Coder)) ([]byte, error) {
+// encode returns the bytes that code lists.
+func encode(code func(*wire.Coder)) ([]byte, error) {
 	var c wire.Coder
-	c.Write(dst)
+	c.Write(nil)
 	code(&c)
 	return c.Buffer(), c.Err()
 }

@@ -124,7 +124,7 @@ func (z *inflater) next() ([]byte, error) {
 		}
 		raw, err = z.out.peek(size)
 	}
-	if err == io.EOF {
+	if atEOF(err) {
 		return nil, nil
 	} else if err != nil {
 		return nil, err

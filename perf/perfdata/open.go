@@ -20,7 +20,7 @@ func newFramer(in io.Reader, meta *metadata) (*framer, error) {
 	}
 	f := &framer{src: src, meta: meta, limit: math.MaxInt64}
 	start, readErr := src.peek(pipeHeaderSize)
-	if err := checkMagic(start); err != nil && (readErr == nil || readErr == io.EOF) {
+	if err := checkMagic(start); err != nil && (readErr == nil || atEOF(readErr)) {
 		return nil, err
 	} else if readErr != nil {
 		return nil, src.short("its header", readErr)
@@ -63,7 +63,7 @@ func (f *framer) openPipe() error {
 	for ahead := 0; ahead < maxMetadata; {
 		raw, err := f.peek(ahead)
 		switch {
-		case err == io.EOF && len(f.meta.events) == 0:
+		case atEOF(err) && len(f.meta.events) == 0:
 			return f.src.short("its list of events", err)
 		case err != nil && len(f.meta.events) == 0:
 			return err
@@ -159,7 +159,7 @@ func readTail(src *source, skip int64) ([]byte, error) {
 	switch tail, err := src.peek(maxMetadata + 1); {
 	case err == nil:
 		return tail, unsupported("with more than %d bytes after its records", maxMetadata)
-	case err != io.EOF:
+	case !atEOF(err):
 		return tail, src.short("its feature sections", err)
 	default:
 		return tail, nil

@@ -456,7 +456,7 @@ func checkAnyInput(t *testing.T, b []byte) {
 
 func seeds(t testing.TB) (files [][]byte) {
 	features := testFeatures()
-	features.TracingData, _ = encode(nil, (&tracing{systems: []tracingSystem{{"a", [][]byte{[]byte("name: b\nID: 1\nformat:\n")}}}}).code)
+	features.TracingData, _ = encode((&tracing{systems: []tracingSystem{{"a", [][]byte{[]byte("name: b\nID: 1\nformat:\n")}}}}).code)
 	records := append(testRecords(4), IntelPT{Filter: "f"}.Info(), &Auxtrace{Data: []byte("a")}, new(FinishedRound), &IDIndex{Entries: make([]IDEntry, 1)},
 		&record.Mmap2{PID: 1, Size: 2, Path: "/a"}, &record.Fork{PID: 2, TID: 2, PPID: 1}, new(TimeConv))
 	for _, o := range []WriteOptions{{}, {Pipe: true}, {Compress: true}} {

@@ -27,7 +27,7 @@ func (w *Writer) startFile() error {
 		h.attrs.offset += 8 * uint64(len(e.IDs))
 	}
 	h.data.offset = uint64(h.attrs.end())
-	head, err := encode(nil, func(c *wire.Coder) {
+	head, err := encode(func(c *wire.Coder) {
 		h.code(c)
 		for _, e := range w.events {
 			codeWords(c, &e.IDs)
@@ -69,7 +69,7 @@ func (w *Writer) writeFeatures() error {
 	if err != nil {
 		return err
 	}
-	tail, _ := encode(nil, func(c *wire.Coder) {
+	tail, _ := encode(func(c *wire.Coder) {
 		s := section{uint64(w.out.written), uint64(sectionSize * len(ids))}
 		for _, b := range bodies {
 			s = section{uint64(s.end()), uint64(len(b))}
@@ -90,7 +90,7 @@ func (w *Writer) writeFeatures() error {
 }
 
 func (w *Writer) rewriteHeader() error {
-	header, _ := encode(nil, w.header.code)
+	header, _ := encode(w.header.code)
 	_, err := w.seeker.Seek(0, io.SeekStart)
 	if err == nil {
 		_, err = w.out.w.Write(header)
@@ -175,7 +175,7 @@ func (w *Writer) encodeFeatures() (ids []Feature, bodies [][]byte, err error) {
 		if code == nil {
 			code = func(c *wire.Coder) { w.features.code(c, id) }
 		}
-		b, err := encode(nil, code)
+		b, err := encode(code)
 		if err != nil {
 			return nil, nil, fmt.Errorf("perfdata: the %v section: %w", id, err)
 		}

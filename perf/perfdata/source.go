@@ -72,6 +72,9 @@ func (s *source) discard(n int64) error {
 	return nil
 }
 
+// atEOF reports whether err is the clean end of the input, which is never wrapped.
+func atEOF(err error) bool { return err == io.EOF } //nolint:errorlint // a wrapped EOF is an early one
+
 // ended reports whether err says that the input has run out, early or not.
 func ended(err error) bool { return errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) }
 
@@ -122,7 +125,7 @@ type decompressor struct {
 
 func (d decompressor) Read(p []byte) (int, error) {
 	n, err := d.r.Read(p)
-	if err != nil && err != io.EOF {
+	if err != nil && !atEOF(err) {
 		err = fmt.Errorf("%s: %w", d.format, err)
 	}
 	return n, err

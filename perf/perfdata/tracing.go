@@ -94,7 +94,7 @@ func TracingData(tracefs fs.FS, events []Event) ([]byte, error) {
 	if err != nil {
 		return nil, fmt.Errorf("perfdata: reading tracefs: %w", err)
 	}
-	return encode(nil, t.code)
+	return encode(t.code)
 }
 
 // tracepointDirs returns the folders of the tracepoints among events, sorted. It

@@ -250,7 +250,7 @@ func (w *Writer) AddBuildID(b BuildID) error {
 	if err := w.usable(); err != nil {
 		return err
 	}
-	raw, err := encode(nil, b.encode)
+	raw, err := encode(b.encode)
 	if err != nil {
 		return fmt.Errorf("perfdata: %w", err)
 	}

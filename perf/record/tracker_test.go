@@ -52,7 +52,7 @@ func TestForkAndExec(t *testing.T) {
 	checkSpace(t, tr.Space(2), "500-510@0 ls")
 	checkSpace(t, before, "100-120@0 sh", "120-130@0 lib", "130-200@30 sh")
 
-	madeUp := fork(1, 3)
+	madeUp := fork(2, 3)
 	madeUp.Misc = uapi.PERF_RECORD_MISC_FORK_EXEC
 	tr.Update(madeUp)
 	checkSpace(t, tr.Space(3))

@@ -144,7 +144,9 @@ func (h *history) mmap(rec record.Record, t thread, addr uint64) {
 	h.pids[t.tid], h.mappings[m.Path] = t.pid, append(h.mappings[m.Path], m)
 	replaces := false
 	for old := range before.Overlapping(m.Start, m.End) {
-		replaces = replaces || old.Path != m.Path || old.Inode != m.Inode || old.Start-old.Offset != m.Start-m.Offset
+		if replaces = old.Path != m.Path || old.Inode != m.Inode || old.Start-old.Offset != m.Start-m.Offset; replaces {
+			break
+		}
 	}
 	h.setSpace(t.pid, replaces)
 }

@@ -387,6 +387,15 @@ func TestJoiningPieces(t *testing.T) {
 	}
 }
 
+func TestOffsetsAtTheTop(t *testing.T) {
+	r := New(nil, nil, Options{})
+	for i := range uint64(5) {
+		r.Add(&record.Aux{Offset: 100 * i, Size: 100})
+	}
+	r.Add(&perfdata.Auxtrace{Offset: 1<<64 - 4, CPU: -1, Data: make([]byte, 8)})
+	same(t, "traces", 1, len(slices.Collect(r.Traces())))
+}
+
 func TestTimeHasTopBits(t *testing.T) {
 	r := New(nil, nil, Options{})
 	r.Add(perfdata.IntelPT{TimeMult: 1, HasTimeZero: true}.Info())

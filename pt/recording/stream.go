@@ -29,7 +29,7 @@ func (s Stream) String() string {
 	return "thread " + strconv.Itoa(s.TID)
 }
 
-func (s *Stream) end() uint64 { return s.Offset + uint64(len(s.Data)) }
+func (s *Stream) end() uint64 { return max(s.Offset, s.Offset+uint64(len(s.Data))) }
 
 // An area holds what was copied out of one AUX area.
 type area struct {
