@@ -146,7 +146,8 @@ func carve[T any](spare *[]T, n, length int) []T {
 }
 
 func (c *codeCache) scan(v *view, addr uint64) *run {
-	r := &carve(&c.spareRuns, 1, 32)[0]
+	batch := min(4+len(v.runs)/4, 64)
+	r := &carve(&c.spareRuns, 1, batch)[0]
 	r.addr = addr
 	insts := c.scratch[:0]
 	var code []byte
@@ -172,7 +173,7 @@ func (c *codeCache) scan(v *view, addr uint64) *run {
 		r.to[fallThrough] = ip
 	}
 	r.traced = r.kind.IsBranch() && r.kind != x86.Jump && r.kind != x86.Call
-	r.insts, c.scratch = carve(&c.spareInsts, len(insts), 256), insts
+	r.insts, c.scratch = carve(&c.spareInsts, len(insts), 8*batch), insts
 	copy(r.insts, insts)
 	return r
 }

@@ -10,10 +10,14 @@ import (
 	"hash"
 	"hash/fnv"
 	"maps"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"runtime"
+	"slices"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
@@ -149,6 +153,79 @@ func TestCorpusCoverage(t *testing.T) {
 				}
 			}
 		})
+	}
+}
+
+func TestCorpusPaths(t *testing.T) {
+	for _, name := range []string{"unzip", "foo", "icelake", "missing-pages"} {
+		s := loadSample(t, name)
+		checkPaths(t, s.trace, s.img, Options{})
+	}
+
+	// This part of qemu has its overflow, and then damage on top.
+	s := loadSample(t, "qemu")
+	at := int(NewCoverage(s.img, Options{}).Count(s.trace, nil).First[0].Offset)
+	part := s.trace[at-10000 : at+10000]
+	checkPaths(t, damage(rand.New(rand.NewPCG(1, 1)), part, 20), s.img, Options{})
+}
+
+func TestCorpusParallel(t *testing.T) {
+	s := loadSample(t, "qemu")
+	sum := &addrHash{Hash64: fnv.New64a()}
+	var calls atomic.Int64
+	pieces := int64(0)
+	for edges := range Parallel(s.trace, s.img, Options{Workers: 2}, func(d *Decoder) []Edge {
+		calls.Add(1)
+		return slices.Collect(d.Edges())
+	}) {
+		pieces++
+		for _, e := range edges {
+			sum.add(e.From)
+			sum.add(e.To)
+		}
+	}
+	if sum.String() != s.Flow.EdgesHash {
+		t.Errorf("the edges hash to %v, want %v", sum, s.Flow.EdgesHash)
+	}
+	if pieces < 10 || calls.Load() != pieces {
+		t.Errorf("%d pieces took %d calls; want many pieces, none decoded twice", pieces, calls.Load())
+	}
+}
+
+func TestCorpusDoesNotAllocate(t *testing.T) {
+	for _, name := range []string{"unzip", "foo", "qemu", "missing-pages"} {
+		s := loadSample(t, name)
+		c, bitmap := NewCoverage(s.img, Options{}), make([]byte, 1<<16)
+		decode := func() { _, _ = c.Decode(s.trace, bitmap) }
+		for range 8 {
+			decode()
+		}
+		if n := testing.AllocsPerRun(5, decode); n != 0 {
+			t.Errorf("%s: a warm decode allocates %v times", name, n)
+		}
+	}
+}
+
+func TestCacheIsBounded(t *testing.T) {
+	s := loadSample(t, "foo")
+	heap := func() int {
+		runtime.GC()
+		var m runtime.MemStats
+		runtime.ReadMemStats(&m)
+		return int(m.HeapAlloc)
+	}
+	const limit = 256 << 10
+	for _, opts := range []Options{{CacheBytes: limit}, {}} {
+		c := NewCoverage(s.img, opts)
+		before, most := heap(), 0
+		for n := 3000; n < len(s.trace); n += 3000 {
+			c.Count(s.trace[:n], nil)
+			most = max(most, heap()-before)
+		}
+		runtime.KeepAlive(c)
+		if bounded := opts.CacheBytes != 0; bounded != (most <= limit) {
+			t.Errorf("with CacheBytes %d, the heap grew by %d", opts.CacheBytes, most)
+		}
 	}
 }
 

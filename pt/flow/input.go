@@ -3,7 +3,7 @@ package flow
 import (
 	"errors"
 	"math/bits"
-"strings"
+	"strings"
 
 	"github.com/perfloom/perfloom/pt"
 )

@@ -30,7 +30,8 @@ type Options struct {
 	FileIndex bool
 
 	// CacheBytes bounds the memory that is spent on remembering code and results,
-	// by all workers together. The default is 64 MiB. It affects only speed.
+	// by all workers together. The default is 64 MiB, and each worker takes at
+	// least 16 KiB. It affects only speed.
 	CacheBytes int
 
 	// Workers is how many goroutines share a large trace. The default is one for
@@ -38,18 +39,21 @@ type Options struct {
 	Workers int
 }
 
-const defaultCacheBytes = 64 << 20
+const (
+	minCacheBytes     = 16 << 10
+	defaultCacheBytes = 64 << 20
+)
 
 func (o *Options) cacheBytes() int {
 	if o.CacheBytes <= 0 {
 		return defaultCacheBytes
 	}
-	return o.CacheBytes
+	return max(o.CacheBytes, minCacheBytes)
 }
 
 // share returns the options for one of n workers.
 func (o Options) share(n int) Options {
-	o.CacheBytes, o.Workers = max(o.cacheBytes()/n, 1), 1
+	o.CacheBytes, o.Workers = max(o.cacheBytes()/n, minCacheBytes), 1
 	return o
 }
 

@@ -1,0 +1,56 @@
+package flow
+
+import "testing"
+
+func TestTime(t *testing.T) {
+	clock := Clock{MTCPeriod: 3, TSCRatioNum: 100, TSCRatioDen: 2, NominalRatio: 20}
+	start := func(w *writer) {
+		w.TSC(10_000)
+		w.TMA(0x17fc, 30) // so crystal tick 0x17fc was at 9,970
+		w.CBR(40)
+	}
+	tests := []struct {
+		name  string
+		clock Clock
+		trace func(*writer)
+		want  uint64
+	}{
+		{"no TSC yet", clock, func(w *writer) { w.CBR(40); w.MTC(1); w.CYC(10) }, 0},
+		{"TSC", clock, start, 10_000},
+		{"an MTC that wraps", clock, func(w *writer) { start(w); w.MTC(0) }, 9_970 + 4*50},
+		{"MTCs that were dropped", clock, func(w *writer) { start(w); w.MTC(0); w.MTC(3) }, 9_970 + 28*50},
+		{"an MTC without a TMA", clock, func(w *writer) { w.TSC(10_000); w.MTC(9) }, 10_000},
+		{"CYC at twice the nominal speed", clock, func(w *writer) { start(w); w.CYC(31); w.CYC(31) }, 10_031},
+		{"CYC after an MTC", clock, func(w *writer) { start(w); w.CYC(300); w.MTC(0); w.CYC(20) }, 10_180},
+		{"CYC after a CBR", clock, func(w *writer) { start(w); w.CYC(20); w.CBR(10); w.CYC(20) }, 10_050},
+		{"an MTC does not turn time back", clock, func(w *writer) { start(w); w.CYC(400); w.MTC(0) }, 10_200},
+		{"no clock", Clock{}, func(w *writer) { start(w); w.MTC(0); w.CYC(20) }, 10_000},
+		{
+			"a period too long for the TMA", Clock{MTCPeriod: 12, TSCRatioNum: 2, TSCRatioDen: 1},
+			func(w *writer) { start(w); w.MTC(0x52); w.MTC(0x53) }, 9_970 + (0x3000-0x17fc)*2,
+		},
+		{
+			"SKL168 drops a CYC and an MTC before a PSB", clock,
+			func(w *writer) {
+				start(w)
+				w.CYC(9)
+				w.PSB()
+				w.TSC(20_000)
+				w.TMA(0, 0)
+				w.FUP(0x1000)
+				w.PSBEND()
+				w.CYC(20)
+			}, 20_010,
+		},
+	}
+	for _, test := range tests {
+		s := scenario{code: syscall, trace: func(w *writer) { test.trace(w); w.off() }}
+		trace, img := s.build()
+		steps := stepsOf(NewDecoder(trace, img, Options{Clock: test.clock}))
+		for _, step := range steps[len(steps)-2:] { // the block, and its Disable
+			if step.event.Time != test.want {
+				t.Errorf("%s: the time is %d, want %d", test.name, step.event.Time, test.want)
+			}
+		}
+	}
+}

@@ -1,0 +1,41 @@
+//go:build linux && !guest
+
+package flow
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/perfloom/perfloom/internal/libipt"
+)
+
+// TestScenariosWithLibipt checks that the scenarios mean what they are said to.
+func TestScenariosWithLibipt(t *testing.T) {
+	program := libipt.Build(t, "testdata/flow.c")
+	for _, s := range slices.Concat(flowScenarios, errataScenarios) {
+		trace, img := s.build()
+		dir := t.TempDir()
+		codeFile, traceFile := filepath.Join(dir, "code"), filepath.Join(dir, "trace")
+		if err := errors.Join(os.WriteFile(codeFile, []byte(s.code), 0o666), os.WriteFile(traceFile, trace, 0o666)); err != nil {
+			t.Fatal(err)
+		}
+		filter := append(slices.Clone(s.opts.Filters), Range{0, 1})[0]
+		want, err := exec.Command(program, codeFile, traceFile, s.name, fmt.Sprint(filter.Start), fmt.Sprint(filter.End-1)).Output()
+		if err != nil {
+			t.Fatal(err)
+		}
+		var got strings.Builder
+		for inst := range NewDecoder(trace, img, s.opts).Instructions() {
+			fmt.Fprintf(&got, "%#x\n", inst.Addr)
+		}
+		if agree := got.String() == string(want); agree != (s.unlike == "") {
+			t.Errorf("%s: we have %q, libipt %q; expected difference: %q", s.name, &got, want, s.unlike)
+		}
+	}
+}

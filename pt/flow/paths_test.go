@@ -1,0 +1,209 @@
+package flow
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"testing"
+)
+
+// A step is a copy of a decoder's step that can be compared.
+type step struct {
+	event Event
+	block string
+}
+
+func stepsOf(d *Decoder) (steps []step) {
+	for d.Next() {
+		if e := d.Event(); e != nil {
+			steps = append(steps, step{event: *e})
+			continue
+		}
+		b := d.Block()
+		e, _ := b.Edge()
+		s := le.AppendUint64(le.AppendUint64(le.AppendUint64(nil, e.From), b.Instructions[0].Addr), uint64(len(b.Instructions)))
+		steps = append(steps, step{Event{Mode: b.Mode, Space: b.Space, Offset: b.Offset, Time: b.Time}, fmt.Sprint(b.Speculative) + string(s)})
+	}
+	return steps
+}
+
+func causeOf(err error) error {
+	for _, cause := range []error{ErrNoCode, ErrBadCode, ErrMismatch, ErrLoop, ErrBadPacket, ErrNoSync} {
+		if errors.Is(err, cause) {
+			return cause
+		}
+	}
+	return err
+}
+
+func eventFact(e *Event) fact {
+	return fact{what: e.Kind, offset: e.Offset, ip: e.IP, to: e.Target, cause: causeOf(e.Err)}
+}
+
+// factsOf returns what a reference decoder would make of the same trace.
+func factsOf(d *Decoder) (facts []fact) {
+	for d.Next() {
+		if e := d.Event(); e != nil {
+			if !slices.Contains([]EventKind{ModeChange, SpaceChange, Write, Power, Note}, e.Kind) {
+				facts = append(facts, eventFact(e))
+			}
+			continue
+		}
+		b := d.Block()
+		if e, ok := b.Edge(); ok {
+			facts = append(facts, fact{what: e})
+		}
+		for _, inst := range b.Instructions {
+			facts = append(facts, fact{what: inst, mode: b.Mode, inTx: b.Speculative, offset: b.Offset})
+		}
+	}
+	return facts
+}
+
+// pick returns the instructions or the edges among facts.
+func pick[T Instruction | Edge](facts []fact) (all []T) {
+	for _, f := range facts {
+		if v, ok := f.what.(T); ok {
+			all = append(all, v)
+		}
+	}
+	return all
+}
+
+func checkEqual[T comparable](t testing.TB, what string, got, want []T) {
+	t.Helper()
+	for i := range max(len(got), len(want)) {
+		if i == len(got) || i == len(want) || got[i] != want[i] {
+			from := max(i-2, 0)
+			t.Fatalf("%s: at %d of %d:\n got %+v\nwant %+v", what, i, len(want), got[from:min(i+2, len(got))], want[from:min(i+2, len(want))])
+		}
+	}
+}
+
+// cutUp returns trace in pieces of random lengths, some of them tiny.
+func cutUp(trace []byte) (pieces [][]byte) {
+	rng := rand.New(rand.NewPCG(uint64(len(trace)), 0))
+	for len(trace) > 0 {
+		n := min(rng.IntN(1<<rng.IntN(12)+1), len(trace))
+		pieces, trace = append(pieces, slices.Clone(trace[:n])), trace[n:]
+	}
+	return pieces
+}
+
+// tinyCache holds a few dozen instructions, and so evicts all the time.
+const tinyCache = 1
+
+// checkPaths holds every way of decoding trace against the reference decoder,
+// and returns what that found.
+func checkPaths(t testing.TB, trace []byte, img *Image, opts Options) []fact {
+	t.Helper()
+	want := decodePlainly(trace, img, opts)
+	d := NewDecoder(trace, img, opts)
+	checkEqual(t, "Decoder", factsOf(d), want)
+	d.Reset(trace)
+	checkDecoders(t, trace, img, opts, stepsOf(d))
+	for _, way := range []Options{{}, {CacheBytes: tinyCache}, {CacheBytes: 200 << 10, Workers: 3}} {
+		opts.CacheBytes, opts.Workers = way.CacheBytes, way.Workers
+		checkCoverage(t, [][]byte{trace}, img, opts, want)
+	}
+
+	opts.Continue, opts.CacheBytes = true, 0
+	stream := factsOf(NewDecoder(trace, img, opts))
+	checkEqual(t, "Continue", stream, want[:min(len(stream), len(want))])
+	checkCoverage(t, cutUp(trace), img, opts, stream)
+	return want
+}
+
+func checkDecoders(t testing.TB, trace []byte, img *Image, opts Options, want []step) {
+	t.Helper()
+	tiny := opts
+	tiny.CacheBytes = tinyCache
+	checkEqual(t, "tiny cache", stepsOf(NewDecoder(trace, img, tiny)), want)
+
+	opts.Workers = 3
+	checkEqual(t, "Parallel", slices.Concat(slices.Collect(parallel(trace, img, opts, 100, stepsOf))...), want)
+
+	opts.Continue = true
+	var got []step
+	d := NewDecoder(nil, img, opts)
+	for _, piece := range cutUp(trace) {
+		d.Reset(piece)
+		got = append(got, stepsOf(d)...)
+	}
+	checkEqual(t, "a stream in pieces", got, stepsOf(NewDecoder(trace, img, opts)))
+}
+
+// An outcome is what a Coverage makes of some traces.
+type outcome struct {
+	edges           uint64
+	gaps, overflows int
+}
+
+func checkCoverage(t testing.TB, traces [][]byte, img *Image, opts Options, facts []fact) {
+	t.Helper()
+	c := NewCoverage(img, opts)
+	c.pieceBytes = 100
+
+	var want outcome
+	var wantFirst []fact
+	wantCounts, wantBytes, wantWords := make(map[Edge]uint64), make([]byte, 64), make([]uint16, 1024)
+	for _, e := range pick[Edge](facts) {
+		want.edges++
+		wantCounts[e]++
+		b, w := &wantBytes[c.Index(e)%64], &wantWords[c.Index(e)%1024]
+		*b, *w = max(*b+1, *b), max(*w+1, *w)
+	}
+	for _, f := range facts {
+		if f.what == Gap {
+			want.gaps++
+		} else if f.what == Overflow {
+			want.overflows++
+		} else {
+			continue
+		}
+		wantFirst = append(wantFirst, f)
+	}
+
+	// The first round records, the second admits long tokens, and later ones replay.
+	counts, bytes, words := make(map[Edge]uint64), make([]byte, 64), make([]uint16, 1024)
+	rounds := []func([]byte) (Result, error){
+		func(trace []byte) (Result, error) { return c.Decode16(trace, words) },
+		func(trace []byte) (Result, error) { return c.Count(trace, nil), nil },
+		func(trace []byte) (Result, error) { return c.Count(trace, counts), nil },
+		func(trace []byte) (Result, error) { return c.Decode(trace, bytes) },
+	}
+	what := fmt.Sprintf("Coverage with %+v", opts)
+	for i, decode := range rounds {
+		c.Restart()
+		var got outcome
+		var first []fact
+		for _, trace := range traces {
+			res, err := decode(trace)
+			if err != nil {
+				t.Fatal(err)
+			}
+			got = outcome{got.edges + res.Edges, got.gaps + res.Gaps, got.overflows + res.Overflows}
+			for _, e := range res.First {
+				first = append(first, eventFact(&e))
+			}
+		}
+		if got != want {
+			t.Fatalf("%s, round %d: got %+v, want %+v", what, i, got, want)
+		}
+		checkEqual(t, what, first[:min(len(first), maxFirst)], wantFirst[:min(len(wantFirst), maxFirst)])
+	}
+	if !maps.Equal(counts, wantCounts) {
+		t.Fatalf("%s: the counts differ", what)
+	}
+	checkEqual(t, what+", bytes", bytes, wantBytes)
+	checkEqual(t, what+", words", words, wantWords)
+}
+
+// CheckPaths is checkPaths for the tests that cannot be in this package.
+func CheckPaths(t testing.TB, trace []byte, img *Image, opts Options) ([]Instruction, []Edge) {
+	t.Helper()
+	facts := checkPaths(t, trace, img, opts)
+	return pick[Instruction](facts), pick[Edge](facts)
+}

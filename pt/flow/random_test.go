@@ -1,0 +1,133 @@
+package flow
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"testing"
+
+	"github.com/perfloom/perfloom/pt"
+)
+
+var testClock = Clock{MTCPeriod: 3, TSCRatioNum: 250, TSCRatioDen: 3, NominalRatio: 20}
+
+func forSeeds(t *testing.T, n uint64, f func(t *testing.T, seed uint64)) {
+	for seed := range n {
+		t.Run(fmt.Sprint(seed), func(t *testing.T) {
+			f(t, seed)
+		})
+	}
+}
+
+func TestRandomPrograms(t *testing.T) {
+	forSeeds(t, 48, func(t *testing.T, seed uint64) {
+		c, img := generate(seed, 3000)
+		if err := c.enc.Err(); err != nil {
+			t.Fatal(err)
+		}
+		facts := checkPaths(t, c.enc.Bytes(), img, Options{Clock: testClock})
+		if i := slices.IndexFunc(facts, func(f fact) bool { return f.what == Gap }); i >= 0 {
+			t.Error(facts[i])
+		}
+		checkEqual(t, "instructions", pick[Instruction](facts), c.insts)
+		checkEqual(t, "edges", pick[Edge](facts), c.edges)
+	})
+}
+
+// damage flips, drops, repeats and overwrites bytes of a copy of trace.
+func damage(rng *rand.Rand, trace []byte, times int) []byte {
+	trace = slices.Clone(trace)
+	for range times {
+		i := rng.IntN(len(trace))
+		j := min(i+rng.IntN(20), len(trace)-1)
+		switch rng.IntN(5) {
+		case 0:
+			trace[i] ^= 1 << rng.IntN(8)
+		case 1:
+			trace[i] = byte(rng.Uint32())
+		case 2:
+			trace = slices.Delete(trace, i, j)
+		case 3:
+			trace = slices.Insert(trace, rng.IntN(len(trace)), slices.Clone(trace[i:j])...)
+		case 4:
+			trace = slices.Insert(trace, i, []byte([]string{ovfBytes, psbBytes, psbBytes[:2], "\x07" + ovfBytes}[rng.IntN(4)])...)
+		}
+	}
+	return trace[:len(trace)-rng.IntN(min(len(trace), 8))]
+}
+
+// randomOptions has errata for every other seed.
+func randomOptions(seed uint64) Options {
+	return Options{
+		Clock: testClock, Errata: Errata(mix(seed) * (seed % 2)),
+		Filters: []Range{{programBase, programBase + 200}},
+	}
+}
+
+func TestDamagedTraces(t *testing.T) {
+	forSeeds(t, 48, func(t *testing.T, seed uint64) {
+		c, img := generate(seed, 2500)
+		rng := rand.New(rand.NewPCG(seed, 2))
+		checkPaths(t, damage(rng, c.enc.Bytes(), 1<<rng.IntN(6)), img, randomOptions(seed))
+	})
+}
+
+func TestDamagedImages(t *testing.T) {
+	forSeeds(t, 24, func(t *testing.T, seed uint64) {
+		c, img := generate(seed, 2500)
+		rng := rand.New(rand.NewPCG(seed, 3))
+		for range 3 {
+			addr := c.insts[rng.IntN(len(c.insts))].Addr + rng.Uint64N(2)
+			if patch := []string{"", "", "\xeb\xfe", "\x06", "\x90"}[rng.IntN(5)]; patch == "" {
+				img.Remove(Space{}, addr, rng.Uint64N(10))
+			} else {
+				img.Add(addr, []byte(patch))
+			}
+		}
+		checkPaths(t, c.enc.Bytes(), img, randomOptions(seed))
+	})
+}
+
+// TestShuffledPackets has every kind of packet come in every situation.
+func TestShuffledPackets(t *testing.T) {
+	forSeeds(t, 32, func(t *testing.T, seed uint64) {
+		c, img := generate(seed, 1)
+		rng := rand.New(rand.NewPCG(seed, 4))
+		coin := func() bool { return rng.IntN(2) == 0 }
+		ip := func() uint64 { return c.p.insts[rng.IntN(12)].Addr }
+		e := &c.enc
+		tnt := func() { n := 1 + rng.IntN(3); e.TNT8(rng.Uint64N(1<<n), n) }
+		packets := []func(){
+			tnt, tnt, tnt, tnt, e.PAD, e.PSB, e.PSBEND, e.OVF, e.STOP,
+			func() { c.psb(coin()) }, func() { e.TNT64(rng.Uint64N(1<<9), 9) },
+			func() { e.TIP(ip()) }, func() { e.TIP(ip()) }, func() { e.TIPPGE(ip()) }, func() { e.TIPPGD(ip()) },
+			func() { e.FUP(ip()) }, func() { e.FUP(ip()) },
+			func() {
+				e.IP([]pt.Kind{pt.TIP, pt.TIPPGE, pt.TIPPGD, pt.TIPPGD, pt.FUP}[rng.IntN(5)], 0, pt.Suppressed)
+			},
+			func() { e.ModeExec(coin(), true, coin()) }, func() { e.ModeTSX(coin(), coin()) },
+			func() { e.PIP(0x1000<<rng.IntN(2), false) }, func() { e.VMCS(0x1000 << rng.IntN(2)) },
+			func() { e.PTW(1, coin(), coin()) }, func() { e.EXSTOP(coin()) }, func() { e.MWAIT(1, 1) },
+			func() { e.CFE(1, 14, coin()) }, func() { e.EVD(0, 1) }, func() { e.TRIG(1, 0, coin(), false, coin()) },
+			func() { e.BBP(1, coin()) }, func() { e.BEP(coin()) }, func() { e.MNT(1) },
+			func() { e.CYC(rng.Uint64N(100)) }, func() { e.MTC(1) }, func() { e.CBR(uint8(rng.IntN(3))) },
+		}
+		for range 1200 {
+			packets[rng.IntN(len(packets))]()
+		}
+		checkPaths(t, e.Bytes(), img, randomOptions(seed))
+	})
+}
+
+// FuzzFlow takes any bytes for the trace, and for the code.
+func FuzzFlow(f *testing.F) {
+	for seed := range uint64(16) {
+		c, _ := generate(seed, 150)
+		f.Add(c.enc.Bytes(), c.programs[0].code, seed)
+	}
+	f.Fuzz(func(t *testing.T, trace, code []byte, seed uint64) {
+		var img Image
+		img.AddSection(Section{Addr: programBase, Size: uint64(len(code)), Space: Space{CR3: seed & 0x1000}, Data: memory(code)})
+		checkPaths(t, trace, &img, randomOptions(seed))
+	})
+}

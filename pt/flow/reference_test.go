@@ -1,0 +1,518 @@
+package flow
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/perfloom/perfloom/internal/x86"
+	"github.com/perfloom/perfloom/pt"
+)
+
+// A fact is an executed instruction, an edge or an event.
+type fact struct {
+	what   any // Instruction, Edge or EventKind
+	mode   Mode
+	inTx   bool
+	offset int64
+	ip, to uint64 // of an event
+	cause  error  // of a gap
+}
+
+func (f fact) String() string {
+	return fmt.Sprintf("%T %#x at %#x to %#x (%v, tx %t, offset %d, %v)", f.what, f.what, f.ip, f.to, f.mode, f.inTx, f.offset, f.cause)
+}
+
+// A reference is a plain decoder. It caches nothing, reads every instruction from
+// the image each time it runs, and shares no code with the machine. It leaves out
+// time, and the events that do not steer the flow.
+type reference struct {
+	img    *Image
+	opts   Options
+	offset int64
+	facts  []fact
+
+	phase                             phase
+	ip                                uint64
+	from                              *uint64
+	bits                              []bool
+	calls                             []uint64
+	fup                               role
+	mode, nextMode                    Mode
+	space, nextSpace                  Space
+	inTx, nextTx, intFlag             bool
+	inPSB, sawFUP                     bool
+	tentative, async, starved, defers bool
+}
+
+func decodePlainly(trace []byte, img *Image, opts Options) []fact {
+	r := &reference{img: img, opts: opts, mode: Mode64, nextMode: Mode64, space: opts.Space, nextSpace: opts.Space}
+	pos := pt.IndexPSB(trace)
+	for i, c := range trace {
+		if c != 0 && (pos < 0 || i < pos) {
+			r.offset = int64(i)
+			r.gap(0, ErrNoSync)
+			break
+		}
+	}
+	for pos >= 0 {
+		r.phase = disabled
+		if pos = r.segment(trace, pos); pos >= 0 {
+			r.fup, r.inPSB, r.sawFUP, r.starved = fupAsync, false, false, false
+			next := pt.IndexPSB(trace[pos+1:])
+			if pos += 1 + next; next < 0 {
+				break
+			}
+		}
+	}
+	return r.facts
+}
+
+// segment decodes up to a malformed packet and returns its position, or -1.
+func (r *reference) segment(trace []byte, pos int) int {
+	var s pt.State
+	for pos < len(trace) {
+		r.offset = int64(pos)
+		b, before := trace[pos:], s
+		p, size, err := s.Decode(b)
+		switch {
+		case r.has(SKD007) && p.Kind() == pt.CYC && size == 2 && len(b) > 2 && b[1] == 0x02 && b[2] == 0xf3:
+			size, s = 1, before
+		case r.has(SKZ84) && p.Kind() == pt.TMA && len(b) > size && (b[4] != 0 || b[6]>>1 != 0):
+			size++
+		case errors.Is(err, pt.ErrTruncated):
+			r.end()
+			r.gap(r.ip, ErrBadPacket)
+			return -1
+		case err != nil:
+			r.gap(r.ip, ErrBadPacket)
+			return pos
+		default:
+			r.packet(p)
+		}
+		pos += size
+	}
+	r.offset = int64(pos)
+	r.end()
+	return -1
+}
+
+func (r *reference) has(e Errata) bool { return r.opts.Errata&e != 0 }
+
+func (r *reference) event(kind EventKind, ip, to uint64) {
+	r.facts = append(r.facts, fact{what: kind, offset: r.offset, ip: ip, to: to})
+}
+
+func (r *reference) jump(p phase, ip uint64) {
+	r.phase, r.ip, r.from, r.bits, r.tentative, r.async = p, ip, nil, nil, false, false
+}
+
+func (r *reference) gap(ip uint64, cause error) {
+	r.facts = append(r.facts, fact{what: Gap, offset: r.offset, ip: ip, cause: cause})
+	r.jump(lost, 0)
+	r.calls = nil
+}
+
+func (r *reference) push(addr uint64) {
+	if r.calls = append(r.calls, addr); len(r.calls) > 64 {
+		r.calls = r.calls[1:]
+	}
+}
+
+func (r *reference) pop() (addr uint64, ok bool) {
+	if n := len(r.calls) - 1; n >= 0 {
+		addr, ok, r.calls = r.calls[n], true, r.calls[:n]
+	}
+	return addr, ok
+}
+
+// A placed instruction knows its address and the next.
+type placed struct {
+	x86.Inst
+	addr, next uint64
+}
+
+func (i placed) needsTrace() bool {
+	return i.Kind.IsBranch() && i.Kind != x86.Jump && i.Kind != x86.Call
+}
+
+// read decodes the instructions at ip that a decoder takes to run together.
+func (r *reference) read(start uint64) (insts []placed, cause error) {
+	for ip := start; ip>>12 == start>>12; {
+		var buf [x86.MaxLen]byte
+		n, _ := r.img.Read(r.space, ip, buf[:])
+		inst, err := x86.Decode(buf[:n], x86.Mode(r.mode))
+		if errors.Is(err, x86.ErrTruncated) && n < len(buf) {
+			return insts, ErrNoCode
+		} else if err != nil {
+			return insts, ErrBadCode
+		}
+		next := ip + uint64(inst.Len)
+		if r.mode != Mode64 {
+			next &= 1<<32 - 1
+		}
+		if insts, ip = append(insts, placed{inst, ip, next}), next; inst.Kind != x86.Other && inst.Kind != x86.Halt {
+			break
+		}
+	}
+	return insts, nil
+}
+
+func (r *reference) fetch() []placed {
+	insts, cause := r.read(r.ip)
+	if insts == nil {
+		missing, facts := errors.Is(cause, ErrNoCode), r.facts
+		if r.gap(r.ip, cause); missing && r.starved {
+			r.facts = facts
+		}
+		r.starved = missing
+	}
+	return insts
+}
+
+func (r *reference) execute(insts []placed) {
+	for _, i := range insts {
+		if r.from != nil {
+			r.facts = append(r.facts, fact{what: Edge{*r.from, i.addr}})
+		}
+		r.facts = append(r.facts, fact{what: Instruction{i.addr, i.Len, classes[i.Kind]}, mode: r.mode, inTx: r.inTx, offset: r.offset})
+		r.ip, r.from, r.tentative, r.starved = i.next, nil, false, false
+	}
+}
+
+// walk executes code until the next instruction is at stop, and returns the last
+// one; or until the next that it would take together end with one that needs
+// trace or that halt accepts, and returns those. The flow may be lost instead.
+func (r *reference) walk(stop *uint64, halt func(placed) bool) (last placed, ahead []placed) {
+	var jumps, pages int
+	var mark uint64
+	for stop == nil || r.ip != *stop {
+		insts := r.fetch()
+		if insts == nil {
+			return placed{}, nil
+		}
+		for n, i := range insts {
+			if stop != nil && i.addr == *stop {
+				r.execute(insts[:n])
+				return insts[n-1], nil
+			}
+		}
+		if last = insts[len(insts)-1]; last.needsTrace() || halt != nil && halt(last) {
+			return last, insts
+		}
+		r.execute(insts)
+		endless := false
+		if last.Kind.IsDirect() {
+			if r.ip = last.Target(last.addr); last.Kind == x86.Call && r.ip != last.next {
+				r.push(last.next)
+			}
+			endless = jumps > 0 && r.ip == mark || jumps == maxJumps
+			if jumps++; jumps&(jumps-1) == 0 {
+				mark = r.ip
+			}
+		} else if r.ip>>12 != last.addr>>12 {
+			pages++
+			endless = pages > maxPages
+		}
+		if endless {
+			r.gap(r.ip, ErrLoop)
+			return placed{}, nil
+		}
+	}
+	return last, nil
+}
+
+func (r *reference) branch(insts []placed, to uint64) {
+	r.execute(insts)
+	r.ip, r.from = to, &insts[len(insts)-1].addr
+}
+
+func (r *reference) useBits() {
+	for len(r.bits) > 0 {
+		last, insts := r.walk(nil, nil)
+		switch {
+		case insts == nil || last.Kind != x86.Cond && last.Kind != x86.Return:
+			return
+		case last.Kind == x86.Return:
+			to, ok := r.pop()
+			if !ok || !r.bits[0] {
+				r.gap(last.addr, ErrMismatch)
+				return
+			}
+			r.branch(insts, to)
+		case r.bits[0]:
+			r.branch(insts, last.Target(last.addr))
+		default:
+			r.branch(insts, last.next)
+		}
+		r.bits = r.bits[1:]
+	}
+}
+
+// settled reports a TIP that is overdue, and whether the flow is known.
+func (r *reference) settled() bool {
+	if len(r.bits) > 0 {
+		last, _ := r.walk(nil, nil)
+		r.gap(last.addr, ErrMismatch)
+	} else if r.async {
+		r.gap(r.ip, ErrMismatch)
+	}
+	return r.phase == running
+}
+
+func (r *reference) end() {
+	if r.phase != running || r.async || r.inPSB {
+		return
+	}
+	last, insts := r.walk(nil, nil)
+	if r.execute(insts); len(r.bits) > 0 {
+		r.gap(last.addr, ErrMismatch)
+	}
+	r.jump(lost, 0)
+}
+
+func (r *reference) adopt() { r.mode, r.space = r.nextMode, r.nextSpace }
+
+func (r *reference) packet(p pt.Packet) {
+	ip, known := p.IP()
+	_, _, ptwFUP := p.PTW()
+	_, _, cfeFUP := p.CFE()
+	_, _, _, _, trigFUP := p.TRIG()
+	if ptwFUP || cfeFUP || trigFUP || p.EXSTOP() || p.BEP() {
+		r.fup = fupStatus
+	}
+	switch p.Kind() {
+	case pt.TNT8, pt.TNT64:
+		if r.flowPacket(SKD010); r.settled() {
+			for bits, n := p.TNT(); n > 0; n-- {
+				r.bits = append(r.bits, bits>>(n-1)&1 == 1)
+			}
+			r.useBits()
+		}
+	case pt.TIP:
+		r.tip(ip, known)
+	case pt.TIPPGE:
+		if r.inPSB || r.phase == running && !r.tentative {
+			r.gap(r.ip, ErrMismatch)
+		} else if !known {
+			r.gap(0, ErrMismatch)
+		}
+		if known {
+			r.jump(running, ip)
+		}
+		r.fup, r.inPSB, r.sawFUP, r.starved, r.inTx = fupAsync, false, false, false, r.nextTx
+		r.adopt()
+		r.event(Enable, ip, 0)
+	case pt.TIPPGD:
+		r.pgd(ip, known)
+	case pt.FUP:
+		r.flowUpdate(ip, known)
+	case pt.PIP, pt.VMCS:
+		r.newSpace(p)
+	case pt.PTW:
+		if !r.settled() {
+			break
+		}
+		if last, insts := r.walk(nil, func(i placed) bool { return i.Kind == x86.PTWrite }); last.needsTrace() {
+			r.gap(last.addr, ErrMismatch)
+		} else if r.execute(insts); insts != nil && ptwFUP {
+			r.fup = fupPassed
+		}
+	default:
+		r.status(p)
+	}
+}
+
+func (r *reference) status(p pt.Packet) {
+	switch p.Kind() {
+	case pt.PSB:
+		r.settled()
+		r.fup, r.inPSB, r.sawFUP = fupAsync, true, false
+		return
+	case pt.STOP:
+		r.event(Stop, r.ip, 0)
+		r.jump(disabled, 0)
+		return
+	case pt.ModeExec:
+		csl, csd, intFlag := p.ModeExec()
+		r.nextMode = map[[2]bool]Mode{{false, false}: Mode16, {false, true}: Mode32, {true, false}: Mode64, {true, true}: Mode64}[[2]bool{csl, csd}]
+		if intFlag != r.intFlag && (r.phase == running || r.phase == lost) && !r.inPSB && !r.async {
+			r.fup = fupStatus
+		}
+		r.intFlag = intFlag
+		return
+	case pt.ModeTSX:
+		active, abort := p.ModeTSX()
+		if r.nextTx = active; !r.inPSB && r.phase != disabled {
+			r.fup = map[bool]role{false: fupTx, true: fupAbort}[abort]
+		}
+		return
+	case pt.OVF:
+		r.event(Overflow, r.ip, 0)
+		r.jump(overflowed, 0)
+		r.fup, r.starved = fupAsync, false
+	case pt.PSBEND:
+		if !r.inPSB || !r.sawFUP && r.phase == running && !r.tentative {
+			r.gap(r.ip, ErrMismatch)
+		}
+		if !r.inPSB {
+			return
+		}
+		if !r.sawFUP {
+			r.jump(disabled, 0)
+			r.starved = false
+		}
+	default:
+		return
+	}
+	r.calls, r.inPSB, r.sawFUP, r.inTx = nil, false, false, r.nextTx
+	r.adopt()
+}
+
+func (r *reference) flowPacket(excuses Errata) {
+	if r.inPSB || r.phase == disabled || r.phase == overflowed && !r.has(excuses) {
+		r.gap(r.ip, ErrMismatch)
+	}
+	if r.phase != running {
+		r.jump(lost, 0)
+	}
+	r.fup, r.inPSB, r.sawFUP = fupAsync, false, false
+}
+
+func (r *reference) tip(to uint64, known bool) {
+	switch r.flowPacket(SKD010); {
+	case r.phase != running:
+	case !known:
+		r.gap(r.ip, ErrMismatch)
+	case r.async:
+		r.event(AsyncBranch, r.ip, to)
+		r.jump(running, to)
+	default:
+		r.defers = r.defers || len(r.bits) > 0
+		last, insts := r.walk(nil, nil)
+		switch last.Kind {
+		case x86.Cond:
+			r.gap(last.addr, ErrMismatch)
+		case x86.IndirectCall:
+			r.push(last.next)
+		case x86.Return:
+			r.pop()
+		}
+		if r.phase == running {
+			r.branch(insts, to)
+		}
+	}
+	if r.phase != running && known && !r.defers {
+		r.jump(running, to)
+	}
+	r.adopt()
+	r.useBits()
+}
+
+func (r *reference) pgd(to uint64, known bool) {
+	stray := r.phase == overflowed || r.phase == disabled
+	r.flowPacket(SKD010 | APL11)
+	if r.async && r.has(SKD022) {
+		insts, _ := r.read(r.ip)
+		r.async = insts == nil || insts[0].Kind != x86.VMEntry
+	}
+	switch {
+	case stray:
+	case r.async:
+		r.event(AsyncDisable, r.ip, to)
+	case !r.settled():
+		r.event(Disable, 0, to)
+	case known:
+		last, insts := r.walk(&to, func(i placed) bool { return i.Kind.IsDirect() && i.Target(i.addr) == to })
+		r.execute(insts)
+		r.event(Disable, last.addr, to)
+	default:
+		last, insts := r.walk(nil, func(i placed) bool {
+			return i.Kind == x86.MovCR3 || i.Kind.IsDirect() && r.has(SKL014) && r.opts.filtersOut(i.Target(i.addr))
+		})
+		r.execute(insts)
+		r.event(Disable, last.addr, 0)
+	}
+	r.jump(disabled, 0)
+	r.space = r.nextSpace
+}
+
+func (r *reference) newSpace(p pt.Packet) {
+	if p.Kind() == pt.PIP {
+		r.nextSpace.CR3, _ = p.PIP()
+	} else {
+		r.nextSpace.VMCS = p.VMCS()
+	}
+	if r.inPSB || r.async || len(r.bits) > 0 {
+		return
+	}
+	if r.phase == running && (!r.tentative || !r.has(APL12)) {
+		if p.Kind() == pt.VMCS {
+			return
+		}
+		last, insts := r.walk(nil, func(i placed) bool { return i.Kind == x86.MovCR3 })
+		if last.Kind.IsFar() {
+			return
+		}
+		if last.Kind == x86.MovCR3 {
+			r.execute(insts)
+		}
+	}
+	r.space = r.nextSpace
+}
+
+// arrive walks to ip or else jumps there, and reports whether it had to jump.
+func (r *reference) arrive(ip uint64) (jumped bool) {
+	if r.settled() {
+		if last, ahead := r.walk(&ip, nil); ahead != nil {
+			r.gap(last.addr, ErrMismatch)
+		}
+	}
+	if jumped = r.phase != running; jumped {
+		r.jump(running, ip)
+	}
+	return jumped
+}
+
+func (r *reference) flowUpdate(ip uint64, known bool) {
+	role := r.fup
+	r.fup = fupAsync
+	switch {
+	case role == fupPassed:
+		return
+	case !known:
+		r.gap(r.ip, ErrMismatch)
+		return
+	case r.inPSB:
+		r.sawFUP = true
+		if r.arrive(ip) {
+			r.tentative = true
+		}
+		return
+	case role == fupStatus && (r.phase == disabled || r.phase == overflowed):
+		return
+	case role == fupAsync && r.phase == overflowed:
+		r.jump(running, ip)
+		r.tentative = r.has(APL12)
+		r.adopt()
+		return
+	case r.phase == disabled:
+		r.gap(ip, ErrMismatch)
+	case role == fupAbort && r.has(BDM64) && r.from != nil && len(r.bits) == 0:
+		trial := *r
+		trial.facts, trial.calls = nil, nil
+		if _, ahead := trial.walk(&ip, nil); ahead != nil || trial.phase != running {
+			r.jump(running, ip)
+		}
+	}
+	r.arrive(ip)
+	switch role {
+	case fupAsync:
+		r.async, r.tentative = true, false
+	case fupAbort:
+		r.async, r.tentative, r.inTx, r.nextTx = true, false, false, false
+		r.event(TxAbort, ip, 0)
+	case fupTx:
+		r.inTx = r.nextTx
+		r.event(map[bool]EventKind{false: TxCommit, true: TxBegin}[r.inTx], ip, 0)
+	}
+}
