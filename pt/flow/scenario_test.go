@@ -168,16 +168,16 @@ var flowScenarios = []scenario{{
 	trace: func(w *writer) { w.tnt("t"); w.FUP(0x1003); w.TIP(0x1004); w.off() },
 	want:  "0 [async-branch 3] 4 [disable 4]",
 }, {
-	name: "a filter is left by a direct call, a conditional branch and no branch",
-	code: call(0x100) + jz(0x70) + nop + nop,
-	trace: func(w *writer) {
-		w.TIPPGD(0x1105)
-		w.TIPPGE(0x1005)
-		w.TIPPGD(0x1077)
-		w.TIPPGE(0x1007)
-		w.TIPPGD(0x1008)
-	},
-	want: "0 [disable 0] [enable 5] 5 [disable 5] [enable 7] 7 [disable 7]",
+	name:  "a filter is left by a direct call, and by a conditional branch",
+	code:  call(0x100) + jz(0x70),
+	trace: func(w *writer) { w.TIPPGD(0x1105); w.TIPPGE(0x1005); w.TIPPGD(0x1077) },
+	want:  "0 [disable 0] [enable 5] 5 [disable 5]",
+}, {
+	name:   "a filter is left without a branch",
+	code:   nop + nop,
+	trace:  func(w *writer) { w.TIPPGD(0x1001) },
+	want:   "0 [disable 0]",
+	unlike: "it binds a TIP.PGD only to a branch",
 }, {
 	name:  "a CR3 filter is left by a MOV",
 	code:  nop + movCR3 + syscall,
@@ -380,7 +380,7 @@ var errataScenarios = []scenario{{
 }, {
 	name:    "SKD010",
 	code:    jz(0) + nop + syscall,
-	trace:   func(w *writer) { w.tnt("t"); w.OVF(); w.tnt("nn"); w.full(pt.TIP, 0x1003); w.off() },
+	trace:   func(w *writer) { w.tnt("t"); w.OVF(); w.full(pt.TIP, 0x1003); w.off() },
 	opts:    Options{Errata: SKD010},
 	want:    "0 [overflow 2] 3 [disable 3]",
 	without: "0 [overflow 2] [mismatch] 3 [disable 3]",
