@@ -189,7 +189,7 @@ func (d *Decoder) decode(out []Packet) (n int, cause error) {
 	for n < len(out) {
 		if d.state.Block == 0 {
 			var packets, size int
-			packets, size, d.state.LastIP = d.scan(out[n:], in[pos:], offset+uint64(pos))
+			packets, size, d.state.LastIP = scan(d.options.wire, out[n:], in[pos:], offset+uint64(pos), d.state.LastIP)
 			if n, pos = n+packets, pos+size; n == len(out) {
 				break
 			}
@@ -207,15 +207,6 @@ func (d *Decoder) decode(out []Packet) (n int, cause error) {
 	}
 	d.in.consume(pos)
 	return n, cause
-}
-
-// scan runs the scanner that suits the options. It is a switch, and not a func
-// in d, so that a caller's batch can stay on its stack.
-func (d *Decoder) scan(out []Packet, in []byte, offset uint64) (packets, size int, newIP uint64) {
-	if d.options.wire {
-		return scanWire(out, in, offset, d.state.LastIP)
-	}
-	return scanMerged(out, in, offset, d.state.LastIP)
 }
 
 // remove moves the packets that are not of these kinds to the front, and

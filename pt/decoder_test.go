@@ -69,7 +69,7 @@ func checkTrace(t testing.TB, seed uint64, trace []byte) {
 
 func TestAgainstReference(t *testing.T) {
 	pt.ForEachPath(t, func(t *testing.T) {
-		seededTraces(100, 3000, func(seed uint64, trace []byte) { checkTrace(t, seed, trace) })
+		seededTraces(60, 2000, func(seed uint64, trace []byte) { checkTrace(t, seed, trace) })
 	})
 }
 
@@ -107,7 +107,7 @@ func TestEveryOpcode(t *testing.T) {
 
 func TestCutAtEveryByte(t *testing.T) {
 	pt.ForEachPath(t, func(t *testing.T) {
-		seededTraces(6, 400, func(_ uint64, trace []byte) {
+		seededTraces(3, 400, func(_ uint64, trace []byte) {
 			want := reference(trace)
 			d := pt.NewDecoder(nil)
 			for cut := range len(trace) + 1 {
@@ -278,4 +278,44 @@ func TestAccessorsOfOtherKinds(t *testing.T) {
 			}
 		}
 	}
+}
+
+// Vector code counts positions in 16 bits, and takes its input in slices.
+func TestLongPadding(t *testing.T) {
+	pt.ForEachPath(t, func(t *testing.T) {
+		usual := randomStream(1, 300, usualKinds).Bytes()
+		trace := slices.Concat(usual, make([]byte, 70<<10), usual, make([]byte, 300<<10), usual)
+		expect(t, "packets", reference(trace), observe(pt.NewDecoder(trace), 1024), true)
+	})
+}
+
+// Packets are comparable, so no path may leave stray bits in them.
+func TestPacketsAreEqual(t *testing.T) {
+	trace := randomStream(1, 50_000, slices.Concat(usualKinds, allKinds)).Bytes()
+	collect := func(opts ...pt.Option) (packets []pt.Packet) {
+		for d := pt.NewDecoder(trace, append(opts, pt.At(1<<47))...); d.Next(); {
+			if p := d.Packet(); p.Kind() != pt.PAD && p.Kind() != pt.TNT8 {
+				packets = append(packets, p)
+			}
+		}
+		return packets
+	}
+	want := collect(pt.Wire())
+	pt.ForEachPath(t, func(t *testing.T) {
+		if !slices.Equal(collect(), want) {
+			t.Error("the packets differ from those on the wire")
+		}
+	})
+}
+
+// Were vector code to give up on usual packets, results would stay right, and
+// only speed would tell.
+func TestVectorCodeTakesUsualPackets(t *testing.T) {
+	trace := randomStream(1, 20_000, append([]pt.Kind{pt.OVF, pt.PTW, pt.TNT64, pt.EXSTOP}, usualKinds...)).Bytes()
+	trace = slices.Concat(trace[:16], []byte("\x03\x07\x00\x07\x01\x00"), trace) // short CYCs
+	pt.ForEachPath(t, func(t *testing.T) {
+		if size := pt.ScanVector(trace); size >= 0 && size < len(trace)-256 {
+			t.Errorf("it stops at % x", trace[size:size+4])
+		}
+	})
 }

@@ -2,10 +2,25 @@ package pt
 
 import "testing"
 
-// ForEachPath runs test once for each scanner that this machine can run.
+// ForEachPath runs test once for each path that this machine can run.
 func ForEachPath[T interface {
 	testing.TB
 	Run(string, func(T)) bool
 }](t T, test func(T)) {
-	t.Run("portable", test)
+	best := fastest
+	defer func() { fastest = best }()
+	for p := range best + 1 {
+		fastest = p
+		t.Run([...]string{portable: "portable", avx2: "avx2", avx512: "avx512"}[p], test)
+	}
+}
+
+// ScanVector returns how many bytes of a trace one call of vector code takes,
+// or -1 if there is no such code.
+func ScanVector(trace []byte) int {
+	if fastest == portable {
+		return -1
+	}
+	_, size, _ := scanVector(make([]Packet, 2*len(trace)), trace, 0, 0)
+	return size
 }

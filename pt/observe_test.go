@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"slices"
 	"testing"
 
 	"github.com/perfloom/perfloom/pt"
@@ -127,9 +126,12 @@ func observe(d *pt.Decoder, batchSize int) (events []event) {
 // mismatch compares events with those on the wire. With merged, got has no
 // padding, and a TNT8 in it can stand for several.
 func mismatch(want, got []event, merged bool) error {
-	if merged {
-		want = slices.DeleteFunc(slices.Clone(want), func(e event) bool { return e.Kind == pt.PAD })
+	skipPadding := func() {
+		for merged && len(want) > 0 && want[0].Kind == pt.PAD {
+			want = want[1:]
+		}
 	}
+	skipPadding()
 	for _, g := range got {
 		if len(want) == 0 {
 			return fmt.Errorf("extra %+v", g)
@@ -147,6 +149,7 @@ func mismatch(want, got []event, merged bool) error {
 			return fmt.Errorf("got %+v, want %+v", g, w)
 		}
 		want = want[n:]
+		skipPadding()
 	}
 	if len(want) > 0 {
 		return fmt.Errorf("missing %+v", want[0])

@@ -101,10 +101,7 @@ func (f *form) tests(at int) (tests []jen.Code) {
 		if end-at > 8 {
 			n = (end-at-1)%8 + 1
 		}
-		x, size := word(at, n)
-		if mask := littleEndian(f.mask[at : at+n]); mask != lowBits(size) {
-			x.Op("&").Add(hex(mask))
-		}
+		x, _ := bitRange(8*at, 8*n, littleEndian(f.mask[at:at+n]))
 		tests = append(tests, x.Op("==").Add(hex(littleEndian(f.fixed[at:at+n]))))
 		at += n
 	}
@@ -118,10 +115,7 @@ func (f *form) tests(at int) (tests []jen.Code) {
 func (f *form) packed() *jen.Statement {
 	var terms []jen.Code
 	for _, r := range f.value {
-		x, size := word(r.from/8, (r.from%8+r.n+7)/8)
-		if x = shifted(x, -(r.from % 8)); r.from%8+r.n < size {
-			x.Op("&").Add(hex(lowBits(r.n)))
-		}
+		x, size := bitRange(r.from, r.n, lowBits(r.n))
 		if size < 64 {
 			x = jen.Uint64().Call(x)
 		}

@@ -98,7 +98,7 @@ func (m model) scanAddresses(g *jen.Group) {
 }
 
 func skipPadding(g *jen.Group, _ *form) {
-	w, _ := word(0, 8)
+	w, _ := bitRange(0, 64, lowBits(64))
 	g.If(jen.Id("w").Op(":=").Add(w), jen.Id("w").Op("==").Lit(0)).Block(
 		jen.Id("pos").Op("+=").Lit(8),
 	).Else().Block(

@@ -55,20 +55,25 @@ func join(op string, terms []jen.Code) *jen.Statement {
 
 func byteAt(i int) *jen.Statement { return jen.Id("b").Index(jen.Lit(i)) }
 
-// word returns the narrowest load of at least n bytes from b[at:], and its size in bits.
-func word(at, n int) (*jen.Statement, int) {
-	if n == 1 {
-		return byteAt(at), 8
-	}
-	size := 16
-	for size < 8*n {
+// bitRange returns n bits of the window b, from bit from on, under a mask. It
+// uses the narrowest load, and returns its size in bits too.
+func bitRange(from, n int, mask uint64) (x *jen.Statement, size int) {
+	for size = 8; size < from%8+n; {
 		size *= 2
 	}
-	from := jen.Empty()
-	if at > 0 {
-		from = jen.Lit(at)
+	at := min(from/8, maxSize-size/8)
+	switch load := jen.Id("le").Dot(fmt.Sprint("Uint", size)); {
+	case size == 8:
+		x = byteAt(at)
+	case at == 0:
+		x = load.Call(jen.Id("b").Index(jen.Empty(), jen.Empty()))
+	default:
+		x = load.Call(jen.Id("b").Index(jen.Lit(at), jen.Empty()))
 	}
-	return jen.Id("le").Dot(fmt.Sprint("Uint", size)).Call(jen.Id("b").Index(from, jen.Empty())), size
+	if x = shifted(x, 8*at-from); mask != lowBits(size-(from-8*at)) {
+		x.Op("&").Add(hex(mask))
+	}
+	return x, size
 }
 
 // littleEndian returns the number that up to eight bytes spell.

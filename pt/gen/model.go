@@ -13,6 +13,7 @@ import (
 const (
 	maxKinds  = 63
 	maxSize   = 16
+	wordSize  = 8
 	valueBits = 64
 	kindShift = 56 // of the kind in Packet.meta
 	auxShift  = 48 // of the auxiliary byte
@@ -43,7 +44,7 @@ type form struct {
 	auxMask byte   // and which of its bits
 }
 
-// A run is a range of n bits, at from in the packet and at to in the value.
+// A run is a range of n bits within one word, at from in the packet and at to in the value.
 type run struct{ from, to, n int }
 
 // A result is a field with its place in a decoded packet.
@@ -239,7 +240,7 @@ func (f *form) place(spill bool) {
 		case c == '-':
 		case spill && i/8 == f.auxAt:
 			f.auxMask |= 1 << (i % 8)
-		case last >= 0 && f.value[last].from+f.value[last].n == i:
+		case last >= 0 && f.value[last].from+f.value[last].n == i && i/8-f.value[last].from/8 < wordSize:
 			f.value[last].n++
 		default:
 			f.value = append(f.value, run{from: i, to: f.width(), n: 1})

@@ -1,0 +1,156 @@
+package main
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/mmcloughlin/avo/attr"
+	"github.com/mmcloughlin/avo/build"
+	"github.com/mmcloughlin/avo/ir"
+	"github.com/mmcloughlin/avo/operand"
+	"github.com/mmcloughlin/avo/pass"
+	"github.com/mmcloughlin/avo/printer"
+	"github.com/mmcloughlin/avo/reg"
+)
+
+const (
+	blockSize   = 64 // the bytes of a trace that are classified together
+	packetShift = 4  // log2 of the size of a pt.Packet
+)
+
+// An asm writes the vector scanners.
+type asm struct {
+	*build.Context
+	*plan
+	pool pool
+}
+
+// emitAssembly returns the vector scanners for amd64.
+func emitAssembly(m model) ([]byte, error) {
+	a := &asm{Context: build.NewContext(), plan: newPlan(m)}
+	a.ConstraintExpr("!purego")
+	a.scanAVX2()
+	a.scanAVX512()
+	a.cpuid()
+	a.pool.emit(a.Context)
+
+	file, err := a.Result()
+	if err != nil {
+		return nil, err
+	}
+	if err := pass.Compile.Execute(file); err != nil {
+		return nil, err
+	}
+	return printer.NewGoAsm(printer.Config{Name: "pt/gen", Pkg: "pt"}).Print(file)
+}
+
+// cpuid writes a function that returns what x/sys/cpu does not: vendor, family and MOVBE.
+func (a *asm) cpuid() {
+	a.Function("cpuid")
+	a.Attributes(attr.NOSPLIT)
+	a.SignatureExpr("func(leaf uint32) (eax, ebx, ecx uint32)")
+	a.Load(a.Param("leaf"), reg.EAX)
+	a.XORL(reg.ECX, reg.ECX)
+	a.CPUID()
+	a.Store(reg.EAX, a.Return("eax"))
+	a.Store(reg.EBX, a.Return("ebx"))
+	a.Store(reg.ECX, a.Return("ecx"))
+	a.RET()
+}
+
+// A pool holds all constants in one symbol, so that one register reaches them.
+type pool struct {
+	data    []byte
+	offsets map[string]int
+}
+
+var poolSymbol = operand.NewDataAddr(operand.NewStaticSymbol("tables"), 0)
+
+// add returns the offset of b, whose size must be a multiple of a cache line.
+func (p *pool) add(b []byte) int {
+	if p.offsets == nil {
+		p.offsets = map[string]int{}
+	}
+	if _, ok := p.offsets[string(b)]; !ok {
+		p.offsets[string(b)] = len(p.data)
+		p.data = append(p.data, b...)
+	}
+	return p.offsets[string(b)]
+}
+
+func (p *pool) emit(c *build.Context) {
+	c.StaticGlobal(poolSymbol.Symbol.Name)
+	c.DataAttributes(attr.RODATA | attr.NOPTR)
+	for at := 0; at < len(p.data); at += 8 {
+		// Gaps are zero. The last word sets the size.
+		if v := littleEndian(p.data[at : at+8]); v != 0 || at+8 == len(p.data) {
+			c.AddDatum(at, operand.U64(v))
+		}
+	}
+}
+
+// vector returns a constant whose byte i is at(i).
+func (s *scanner) vector(at func(i byte) byte) operand.Mem {
+	b := make([]byte, blockSize)
+	for i := range b {
+		b[i] = at(byte(i))
+	}
+	return operand.Mem{Base: s.tables, Disp: s.pool.add(b)}
+}
+
+// splat returns a constant with c in every byte.
+func (s *scanner) splat(c byte) operand.Mem { return s.vector(func(byte) byte { return c }) }
+
+// nibbles returns a constant with a table in every 16 bytes.
+func (s *scanner) nibbles(table [16]byte) operand.Mem {
+	return s.vector(func(i byte) byte { return table[i%16] })
+}
+
+func label(name string) operand.LabelRef { return operand.LabelRef(name) }
+
+func imm(n int) operand.Constant {
+	if n < 0 || n > 127 {
+		return operand.I32(n)
+	}
+	return operand.U8(n)
+}
+
+// at returns the address base+disp, plus an index if one is given.
+func at(base reg.Register, disp int, index ...reg.Register) operand.Mem {
+	m := operand.Mem{Base: base, Disp: disp}
+	if len(index) > 0 {
+		m = m.Idx(index[0], 1)
+	}
+	return m
+}
+
+// An instruction writes one instruction. Its last operand is the result.
+type instruction = func(...operand.Op)
+
+// three and four adapt avo's methods that take a fixed number of operands.
+func three(f func(a, b, c operand.Op)) instruction {
+	return func(ops ...operand.Op) { f(ops[0], ops[1], ops[2]) }
+}
+
+func four(f func(a, b, c, d operand.Op)) instruction {
+	return func(ops ...operand.Op) { f(ops[0], ops[1], ops[2], ops[3]) }
+}
+
+// interleave writes independent steps with their instructions taking turns.
+// That spaces out each chain of dependent instructions, so that fewer of them
+// wait in the processor's scheduler.
+func (a *asm) interleave(steps ...func()) {
+	file, _ := a.Result() // errors come up again at the end
+	functions := file.Functions()
+	f := functions[len(functions)-1]
+	start := len(f.Nodes)
+	progress := map[ir.Node]float64{}
+	for _, step := range steps {
+		from := len(f.Nodes)
+		step()
+		for i, node := range f.Nodes[from:] {
+			progress[node] = float64(i) / float64(len(f.Nodes)-from)
+		}
+	}
+	slices.SortStableFunc(f.Nodes[start:], func(x, y ir.Node) int { return cmp.Compare(progress[x], progress[y]) })
+}

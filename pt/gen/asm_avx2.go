@@ -1,0 +1,183 @@
+package main
+
+import (
+	"encoding/binary"
+
+	"github.com/mmcloughlin/avo/operand"
+	"github.com/mmcloughlin/avo/reg"
+)
+
+// The tables of the common path, which have a word for each key.
+const (
+	fixedTable  = iota // the fixed bits of the packet's first word,
+	maskTable          // and which they are
+	fieldTable         // the bits of the value; for a run of TNT8, its bytes, big-endian
+	keptTable          // the bits of the value that come from the last IP
+	setsIPTable        // all ones if the value is the new last IP
+	metaTable          // Packet.meta, less the offset
+	keyTables
+)
+
+// keyStride leaves a cache line between tables. Without it, the words of a key
+// would compete for the same sets of the cache.
+const keyStride = 256 + 8
+
+// addKeyTables adds those tables to the pool, and returns their offset.
+func (a *asm) addKeyTables() int {
+	var t [keyTables][keyStride]uint64
+	for key := range 256 {
+		f := a.common[byte(key)]
+		if f == nil {
+			// A key and its packet agree in bit 0, so this fails every check.
+			if key&1 == 1 || byte(key)&15 == a.escape {
+				t[fixedTable][key], t[maskTable][key] = uint64(^key&1), 1
+			}
+			continue
+		}
+		t[fixedTable][key], t[maskTable][key] = littleEndian(f.fixed), littleEndian(f.mask)
+		t[fieldTable][key], t[metaTable][key] = f.fieldBits(0), f.meta()
+		if f.signed {
+			t[maskTable][key] |= 1 << (8*f.size() - 1)
+		}
+		if f.setsIP() {
+			t[keptTable][key], t[setsIPTable][key] = f.keptIP(), lowBits(64)
+		}
+	}
+	for n := 1; n <= wordSize; n++ {
+		t[fieldTable][runKey(n)] = ^lowBits(64 - 8*n)
+	}
+	data, _ := binary.Append(nil, binary.LittleEndian, t) // t has a fixed size
+	return a.pool.add(data)
+}
+
+// scanAVX2 writes a loop that classifies one block with vectors while it
+// unpacks the one before with scalar code, so that both kinds of unit are busy.
+func (a *asm) scanAVX2() {
+	s := newAVX2(a.begin("scanAVX2", 2*avx2Scratch, 2*blockSize+maxSize))
+	other, entry := s.AllocLocal(8), s.AllocLocal(8)
+	starts, t := s.GP64(), s.GP64()
+
+	s.Comment("Start with an empty block before the first.")
+	s.LEAQ(at(s.scratch, avx2Scratch), t)
+	s.MOVQ(t, other)
+	s.MOVQ(operand.U32(leftLane), entry)
+	s.clear(starts)
+	s.SUBQ(imm(blockSize), s.in)
+	s.SUBQ(imm(blockSize), s.offset)
+	s.JMP(label("classify"))
+
+	s.Label("block")
+	s.Comment("Follow the packets from lane to lane, and collect where they start.")
+	s.MOVQ(entry, t)
+	for lane := 0; lane < blockSize; lane += laneSize {
+		for _, plane := range []int{lowPlane, highPlane} {
+			s.MOVB(at(s.scratch, plane+lane-leftLane, t), starts.As8())
+			s.RORQ(imm(8), starts)
+		}
+		s.MOVBLZX(at(s.scratch, exitPlane+lane-leftLane, t), t.As32())
+	}
+	s.MOVQ(t, entry)
+
+	s.Label("classify")
+	s.MOVQ(other, t)
+	for half := 0; half < blockSize; half += blockSize / 2 {
+		s.classify(at(s.in, blockSize+half), at(t, half), at(t, tntBitmap+half/8))
+	}
+
+	blockEnd := s.AllocLocal(8)
+	s.POPCNTQ(starts, t)
+	s.SHLQ(imm(packetShift), t)
+	s.ADDQ(s.out, t)
+	s.CMPQ(t, s.outEnd)
+	s.JHI(label("full"))
+	s.MOVQ(t, blockEnd)
+	s.unpackRuns(starts)
+	p := s.unpackOthers(starts)
+
+	s.MOVQ(blockEnd, s.out)
+	s.ADDQ(imm(blockSize), s.in)
+	s.ADDQ(imm(blockSize), s.offset)
+	s.MOVQ(other, t)
+	s.MOVQ(s.scratch, other)
+	s.MOVQ(t, s.scratch)
+	s.CMPQ(s.in, s.inEnd)
+	s.JLE(label("block"))
+	s.MOVQ(entry, s.pos)
+	s.SUBQ(imm(leftLane), s.pos)
+	s.clear(s.slot)
+	s.JMP(label("stop"))
+
+	s.Label("full")
+	s.TZCNTQ(starts, s.pos)
+	s.clear(s.slot)
+	s.JMP(label("stop"))
+
+	s.Label("special")
+	s.tryEach(s.special, p, label("store"))
+	s.end()
+}
+
+// forEach writes a loop over the bits of todo, which are some of starts. The
+// flags must tell whether todo is zero. It sets pos and slot, and gives body
+// the tables of the packet's key.
+func (s *avx2) forEach(name string, todo, starts reg.GPVirtual, body func(table func(int) operand.Mem)) {
+	key := s.GP64()
+	s.JEQ(label(name + "Done"))
+	s.Label(name)
+	s.TZCNTQ(todo, s.pos)
+	s.BZHIQ(s.pos, starts, s.slot)
+	s.POPCNTQ(s.slot, s.slot)
+	s.ADDL(s.slot.As32(), s.slot.As32())
+	s.MOVBLZX(at(s.scratch, keyPlane, s.pos), key.As32())
+	body(func(i int) operand.Mem { return at(s.tables, s.addKeyTables()+i*8*keyStride).Idx(key, 8) })
+	s.BLSRQ(todo, todo)
+	s.JNE(label(name))
+	s.Label(name + "Done")
+}
+
+// unpackRuns writes the loop over the runs of TNT8 in a block.
+func (s *avx2) unpackRuns(starts reg.GPVirtual) {
+	s.Comment("Gather the branches of each run.")
+	todo, meta := s.GP64(), s.GP64()
+	s.MOVQ(operand.U64(s.tnt.meta()), meta)
+	s.ADDQ(s.offset, meta)
+	s.MOVQ(at(s.scratch, tntBitmap), todo)
+	s.ANDQ(starts, todo)
+	s.forEach("run", todo, starts, func(table func(int) operand.Mem) {
+		p := unpacked{s.GP64(), s.GP64()}
+		s.MOVBEQQ(at(s.scratch, branchPlane, s.pos), p.meta)
+		s.ANDQ(table(fieldTable), p.meta)
+		s.MOVBEQQ(at(s.in, 0, s.pos), p.value)
+		s.PEXTQ(p.meta, p.value, p.value)
+		s.POPCNTQ(p.meta, p.meta)
+		s.ADDQ(meta, s.pos)
+		s.store(unpacked{p.value, s.pos})
+		s.MOVB(p.meta.As8(), s.packet().Offset(8+auxShift/8))
+	})
+}
+
+// unpackOthers writes the common path, in a loop over the other packets of a block.
+func (s *avx2) unpackOthers(starts reg.GPVirtual) unpacked {
+	s.Comment("Check each other packet against its key, gather its fields, and decompress its address.")
+	todo, p := s.GP64(), unpacked{s.GP64(), s.GP64()}
+	s.MOVQ(at(s.scratch, tntBitmap), todo)
+	s.ANDNQ(starts, todo, todo)
+	s.forEach("other", todo, starts, func(table func(int) operand.Mem) {
+		s.MOVQ(at(s.in, 0, s.pos), p.value)
+		s.XORQ(table(fixedTable), p.value)
+		s.TESTQ(p.value, table(maskTable))
+		s.JNE(label("special"))
+		s.PEXTQ(table(fieldTable), p.value, p.value)
+		kept := s.GP64()
+		s.MOVQ(table(keptTable), kept)
+		s.ANDQ(s.lastIP, kept)
+		s.ORQ(kept, p.value)
+		s.TESTQ(s.tables, table(setsIPTable))
+		s.CMOVQNE(p.value, s.lastIP)
+		s.LEAQ(at(s.offset, 0, s.pos), p.meta)
+		s.ADDQ(table(metaTable), p.meta)
+		s.Label("store")
+		s.store(p)
+	})
+	return p
+}
