@@ -20,6 +20,11 @@ type CountOptions struct {
 	// Disabled leaves the counter stopped until Enable.
 	Disabled bool
 
+	// OnExec leaves the counter stopped until a task of the target calls exec,
+	// and then starts it in that task alone. Unlike a [Cmd], which is held when
+	// its exec is over, this counts the loading of the program too.
+	OnExec bool
+
 	// Partial opens the events that can be opened, and gives the reason for
 	// each of the others in [Reading.Err]. A bad target, or running out of
 	// descriptors, still fails the whole call.
@@ -75,6 +80,9 @@ func Count(t Target, opts CountOptions, events ...event.Event) (*Counter, error)
 	defer p.close()
 
 	all, clocks := countingEvents(p, events)
+	for i := range all {
+		all[i].Attr.Flags.SetEnableOnExec(opts.OnExec)
+	}
 	s, err := p.open(setConfig{partial: opts.Partial, userFallback: opts.UserFallback, helpers: len(all) - len(events)}, all)
 	if err != nil {
 		return nil, err
@@ -82,7 +90,7 @@ func Count(t Target, opts CountOptions, events ...event.Event) (*Counter, error)
 	c := &Counter{set: s}
 	c.layOutRows()
 	c.layOutSources(clocks)
-	return start(c, opts.Disabled)
+	return start(c, opts.Disabled || opts.OnExec)
 }
 
 // countingEvents returns the events with attrs for counting, followed by the

@@ -13,7 +13,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/perfloom/perfloom/perf"
-	"github.com/perfloom/perfloom/perf/event"
 )
 
 func init() { register("", newStat) }
@@ -23,7 +22,7 @@ const defaultStatEvents = "task-clock,context-switches,cpu-migrations,page-fault
 type statFlags struct {
 	target   targetFlags
 	report   reportFlags
-	events   []string
+	events   eventFlags
 	interval uint32
 	perCPU   bool
 }
@@ -46,53 +45,18 @@ machine or this user cannot count are reported with the reason.`,
 	f.target.register(cmd)
 	f.target.registerLimits(cmd)
 	f.report.add(cmd)
-	cmd.Flags().StringArrayVarP(&f.events, "event", "e", nil, "count `EVENTS`, in perf's syntax; may be repeated")
+	f.events.add(cmd)
 	cmd.Flags().Uint32VarP(&f.interval, "interval-print", "I", 0, "print the counts of every `MS` milliseconds")
 	cmd.Flags().BoolVarP(&f.perCPU, "no-aggr", "A", false, "print each CPU's counts")
 	return cmd
 }
 
-// parseEvents parses the values of -e, or the default if there are none.
-func parseEvents(lists []string, fallback string) ([]event.Event, error) {
-	if len(lists) == 0 {
-		lists = []string{fallback}
-	}
-	var events []event.Event
-	for _, list := range lists {
-		more, err := event.Parse(list)
-		if err != nil {
-			return nil, err
-		}
-		events = append(events, more...)
-	}
-	return events, nil
-}
-
-// A measurement is an open counter or sampler.
-type measurement interface {
-	Events() []event.Event
-	UncertainThreads() []int
-}
-
-// noteShortfalls says where a measurement covers less than was asked for.
-func noteShortfalls(r *report, asked []event.Event, m measurement) {
-	opened := m.Events()
-	for i, ev := range asked {
-		if opened[i].Attr.Flags.ExcludeKernel() && !ev.Attr.Flags.ExcludeKernel() {
-			r.note("measuring user mode only (:u); to include the kernel, grant CAP_PERFMON or run: sysctl kernel.perf_event_paranoid=1")
-			break
-		}
-	}
-	if tids := m.UncertainThreads(); len(tids) > 0 {
-		r.note("threads %v started while the events were being opened, and may be left out", tids)
-	}
-}
-
 func (f *statFlags) run(cmd *cobra.Command, args []string) error {
-	events, err := parseEvents(f.events, defaultStatEvents)
+	events, err := f.events.parse(defaultStatEvents)
 	if err != nil {
 		return err
 	}
+	f.target.fromExec = true
 	w, err := f.target.begin(cmd, args)
 	if err != nil {
 		return err
@@ -101,7 +65,7 @@ func (f *statFlags) run(cmd *cobra.Command, args []string) error {
 	if f.perCPU && f.target.cpus == "" {
 		w.target = w.target.OnCPUs()
 	}
-	counter, err := perf.Count(w.target, perf.CountOptions{Disabled: true, Partial: true, UserFallback: true}, events...)
+	counter, err := perf.Count(w.target, perf.CountOptions{Disabled: true, OnExec: w.onExec, Partial: true, UserFallback: true}, events...)
 	if err != nil {
 		return err
 	}
@@ -114,8 +78,10 @@ func (f *statFlags) run(cmd *cobra.Command, args []string) error {
 	return f.report.write(cmd, w.command != nil, func(r *report) error {
 		noteShortfalls(r, events, counter)
 		p := &statPrinter{report: r, counter: counter, flags: f, began: time.Now()}
-		if err := counter.Enable(); err != nil {
-			return err
+		if !w.onExec {
+			if err := counter.Enable(); err != nil {
+				return err
+			}
 		}
 		ctx, err := w.start()
 		if err != nil {

@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"os/signal"
+	"runtime"
 	"sync"
 	"syscall"
 
@@ -27,6 +28,10 @@ type targetFlags struct {
 
 	cpus      string
 	noInherit bool
+
+	// These are for the command to set.
+	stdoutTaken bool // the wrapped command's output goes to standard error instead
+	fromExec    bool // it can count with perf.CountOptions.OnExec, as perf does
 }
 
 // register gives cmd the flags -p, -G and -a. Whatever follows its first
@@ -75,41 +80,99 @@ func (f *targetFlags) target(cmd *cobra.Command) (perf.Target, error) {
 // A workload is a target, and whatever decides for how long it is measured.
 type workload struct {
 	target  perf.Target
-	command *perf.Cmd // nil if none is wrapped
-	pid     int       // of the target, if it is a process
+	command command // nil if none is wrapped
+	pid     int     // of the target, if it is a process
+	onExec  bool    // events are to be enabled by the command's exec, and not before
 
 	signals chan os.Signal
 	cancel  context.CancelFunc
 	running sync.WaitGroup
 }
 
-// begin returns the workload that the flags and arguments ask for, with any
-// command held at its exec. The caller closes it.
+// A command is a wrapped program that has not run yet, such as a [perf.Cmd].
+type command interface {
+	Start() error
+	PID() int
+	Signal(os.Signal) error
+	Wait() error // may be called again
+	Kill() error
+}
+
+// begin returns the workload that the flags and arguments ask for. The caller
+// starts and closes it, on the same goroutine.
 func (f *targetFlags) begin(cmd *cobra.Command, args []string) (*workload, error) {
 	target, err := f.target(cmd)
 	if err != nil {
 		return nil, err
 	}
 	w := &workload{target: target, pid: f.pid, signals: make(chan os.Signal, 8), cancel: func() {}}
-	if len(args) > 0 {
-		wrapped := exec.Command(args[0], args[1:]...)
-		wrapped.Stdin, wrapped.Stdout, wrapped.Stderr = os.Stdin, os.Stdout, os.Stderr
-		if w.command, err = perf.Command(wrapped); err != nil {
-			return nil, err
-		}
-		if target == nil {
-			w.target, w.pid = w.command.FollowChildren(!f.noInherit), w.command.PID()
-		}
-		signal.Notify(w.signals, unix.SIGQUIT, unix.SIGUSR1, unix.SIGUSR2)
-	} else if target == nil {
-		return nil, fmt.Errorf("nothing to measure; see '%s --help'", cmd.CommandPath())
+	switch {
+	case len(args) > 0:
+		err = f.wrap(w, args)
+	case target == nil:
+		err = fmt.Errorf("nothing to measure; see '%s --help'", cmd.CommandPath())
+	default:
+		signal.Notify(w.signals, unix.SIGINT) // even as a script's background job, which ignores it
 	}
-	// Only now, so that the command has inherited the signals that we ignored.
-	signal.Notify(w.signals, unix.SIGINT, unix.SIGTERM)
-	if !signal.Ignored(unix.SIGHUP) {
-		signal.Notify(w.signals, unix.SIGHUP)
+	if err != nil {
+		return nil, err
+	}
+	// To handle a signal that we ignore would keep the command from inheriting that.
+	for _, sig := range []os.Signal{unix.SIGINT, unix.SIGTERM, unix.SIGHUP} {
+		if !signal.Ignored(sig) {
+			signal.Notify(w.signals, sig)
+		}
 	}
 	return w, nil
+}
+
+// wrap gives a workload its command, which is the target unless it has one.
+func (f *targetFlags) wrap(w *workload, args []string) error {
+	wrapped := exec.Command(args[0], args[1:]...)
+	wrapped.Stdin, wrapped.Stdout, wrapped.Stderr = os.Stdin, os.Stdout, os.Stderr
+	if f.stdoutTaken {
+		wrapped.Stdout = os.Stderr
+	}
+	switch {
+	case wrapped.Err != nil:
+		return wrapped.Err
+	case w.target != nil:
+		w.command = newPlainCommand(wrapped)
+	case f.fromExec && !f.noInherit:
+		// The command inherits the events from the thread that starts it. That
+		// starts nothing else, and is never unlocked.
+		runtime.LockOSThread()
+		w.command, w.target, w.onExec = newPlainCommand(wrapped), perf.CurrentThread().FollowChildren(true), true
+	default:
+		held, err := perf.Command(wrapped)
+		if err != nil {
+			return err
+		}
+		w.command, w.target, w.pid = held, held.FollowChildren(!f.noInherit), held.PID()
+	}
+	signal.Notify(w.signals, unix.SIGQUIT, unix.SIGUSR1, unix.SIGUSR2)
+	// A closed output must be an error, not a death that leaves the command behind.
+	signal.Notify(make(chan os.Signal, 1), unix.SIGPIPE)
+	return nil
+}
+
+// A plainCommand needs no ptrace, since it has no process before Start.
+type plainCommand struct {
+	*exec.Cmd
+	wait func() error
+}
+
+func newPlainCommand(cmd *exec.Cmd) plainCommand { return plainCommand{cmd, sync.OnceValue(cmd.Wait)} }
+
+func (c plainCommand) PID() int                   { return c.Process.Pid }
+func (c plainCommand) Signal(sig os.Signal) error { return c.Process.Signal(sig) }
+func (c plainCommand) Wait() error                { return c.wait() }
+
+func (c plainCommand) Kill() error {
+	if c.Process == nil {
+		return nil
+	}
+	return errors.Join(c.Process.Kill(), c.Wait())
 }
 
 // start lets the command run. The context ends when it exits. With no command,
@@ -122,6 +185,7 @@ func (w *workload) start() (context.Context, error) {
 		if err := w.command.Start(); err != nil {
 			return nil, err
 		}
+		signal.Notify(w.signals, unix.SIGINT) // it no longer matters if we ignored it
 		w.running.Go(func() {
 			defer cancel()
 			_ = w.command.Wait() // wait reports it

@@ -1,0 +1,74 @@
+//go:build linux
+
+package main
+
+import (
+	"errors"
+
+	"github.com/spf13/cobra"
+
+	"github.com/perfloom/perfloom/perf/event"
+)
+
+// eventFlags are the flags that say what a command measures.
+type eventFlags []struct{ list, filter string }
+
+// add gives cmd the flags -e and --filter.
+func (f *eventFlags) add(cmd *cobra.Command) {
+	cmd.Flags().FuncP("event", "e", "measure `EVENTS`, in perf's syntax; may be repeated", func(list string) error {
+		*f = append(*f, eventFlags{{list: list}}...)
+		return nil
+	})
+	cmd.Flags().Func("filter", "apply a tracepoint or address `FILTER` to the -e before it", func(filter string) error {
+		if len(*f) == 0 || (*f)[len(*f)-1].filter != "" {
+			return errors.New("it must follow an -e, and only once")
+		}
+		(*f)[len(*f)-1].filter = filter
+		return nil
+	})
+}
+
+// parse returns the events that were asked for, or else those of fallback.
+func (f eventFlags) parse(fallback string) ([]event.Event, error) {
+	if len(f) == 0 {
+		return event.Parse(fallback)
+	}
+	var all []event.Event
+	for _, flag := range f {
+		events, err := event.Parse(flag.list)
+		if err != nil {
+			return nil, err
+		}
+		for _, ev := range events {
+			ev.Filter = flag.filter
+			all = append(all, ev)
+		}
+	}
+	return all, nil
+}
+
+// A measurement is an open counter or sampler.
+type measurement interface {
+	Events() []event.Event
+	UncertainThreads() []int
+}
+
+// noteShortfalls says where a measurement covers less than was asked for.
+func noteShortfalls(r *report, asked []event.Event, m measurement) {
+	if userOnly(m.Events()[:len(asked)]) > userOnly(asked) {
+		r.note("measuring user mode only (:u); to include the kernel, grant CAP_PERFMON or run: sysctl kernel.perf_event_paranoid=1")
+	}
+	if tids := m.UncertainThreads(); len(tids) > 0 {
+		r.note("threads %v started while the events were being opened, and may be left out", tids)
+	}
+}
+
+// userOnly counts the events that leave out the kernel.
+func userOnly(events []event.Event) (n int) {
+	for _, ev := range events {
+		if ev.Attr.Flags.ExcludeKernel() {
+			n++
+		}
+	}
+	return n
+}

@@ -1,0 +1,180 @@
+//go:build linux
+
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+	"os"
+	"runtime"
+
+	"github.com/spf13/cobra"
+
+	"github.com/perfloom/perfloom/perf"
+	"github.com/perfloom/perfloom/perf/event"
+	"github.com/perfloom/perfloom/perf/record"
+	"github.com/perfloom/perfloom/uapi"
+)
+
+func init() { register("", newRecord) }
+
+type recordFlags struct {
+	target    targetFlags
+	events    eventFlags
+	options   perf.SampleOptions
+	output    string
+	callGraph string
+	pages     uint16
+	addresses bool
+	compress  bool
+}
+
+func newRecord() *cobra.Command {
+	var f recordFlags
+	cmd := &cobra.Command{
+		Use:   "record [-e EVENTS] [-F HZ | -c N] [-g] [-p PID | -G CGROUP | -a] [-o FILE] [-- CMD...]",
+		Short: "Sample events into a perf.data file",
+		Long: `Sample a command, a process, a cgroup or the whole machine into a perf.data file.
+
+The default event is cycles, or cpu-clock where there is no hardware PMU. With
+-e intel_pt// the file gets the trace too. Beside -p, -G or -a, the command only
+sets the duration. Without one, recording ends at SIGINT or SIGTERM, or when the
+process of -p exits. An existing file is kept as FILE.old.`,
+		Example: `  perfloom record -g -- ./server
+  perfloom record -F 99 -g -G system.slice/db.service -o db.data -- sleep 30
+  perfloom record -e sched:sched_switch -a -o - -- sleep 1 | perfloom dump -`,
+		RunE: f.run,
+	}
+	f.target.register(cmd)
+	f.target.registerLimits(cmd)
+	f.events.add(cmd)
+	flags := cmd.Flags()
+	flags.StringVarP(&f.output, "output", "o", "perf.data", "write to `FILE`; - is standard output")
+	flags.Uint64VarP(&f.options.Frequency, "freq", "F", 0, "take `HZ` samples a second (default 4000)")
+	flags.Uint64VarP(&f.options.Period, "count", "c", 0, "take a sample every `N` events")
+	flags.BoolVarP(&f.options.Callchain, "callchains", "g", false, "record callchains, by frame pointers")
+	flags.StringVar(&f.callGraph, "call-graph", "", "record callchains by `METHOD`: fp, or dwarf to copy the stack for perf to unwind")
+	flags.BoolVarP(&f.addresses, "data", "d", false, "record data addresses and mappings")
+	flags.BoolVar(&f.options.Namespaces, "namespaces", false, "record the namespaces of tasks")
+	flags.BoolVar(&f.options.Cgroups, "all-cgroups", false, "record the cgroup of each sample")
+	flags.BoolVar(&f.options.Switches, "switch-events", false, "record context switches")
+	flags.Uint16VarP(&f.pages, "mmap-pages", "m", 0, "give each CPU a ring of `PAGES` (default 512 KiB)")
+	flags.BoolVarP(&f.compress, "compress", "z", false, "compress the records with zstd")
+	return cmd
+}
+
+// A recorder is a sampler, with or without a hardware trace.
+type recorder interface {
+	measurement
+	Descriptors() []perf.Descriptor
+	Enable() error
+	Disable() error
+	Close() error
+	Lost() (uint64, error)
+	Records(context.Context) iter.Seq2[record.Record, error]
+	Drain() iter.Seq2[record.Record, error]
+}
+
+func (f *recordFlags) run(cmd *cobra.Command, args []string) error {
+	events, err := f.events.parse("cycles")
+	if err != nil {
+		return err
+	}
+	if err := f.complete(cmd); err != nil {
+		return err
+	}
+	w, err := f.target.begin(cmd, args)
+	if err != nil {
+		return err
+	}
+	defer w.close()
+
+	notes := &report{notes: cmd.ErrOrStderr()}
+	rec, err := f.open(w.target, events)
+	if len(f.events) == 0 && errors.As(err, new(*perf.OpenError)) {
+		events = []event.Event{event.CPUClock}
+		rec, err = f.open(w.target, events)
+	}
+	if err != nil {
+		return err
+	}
+	defer rec.Close()
+	noteShortfalls(notes, events, rec)
+
+	// Only now is it sure that there will be something to replace the old file.
+	file, err := createRecording(f.output, rec, f.compress)
+	if err != nil {
+		return err
+	}
+	if err := file.close(runRecording(w, rec, file)); err != nil {
+		return err
+	}
+	file.summarize(notes, rec.Events()[:len(events)])
+	return w.wait()
+}
+
+// complete turns the remaining flags into options.
+func (f *recordFlags) complete(cmd *cobra.Command) error {
+	o := &f.options
+	o.Processes, o.Disabled, o.UserFallback = true, true, true
+	if o.RingSize = int(f.pages) * os.Getpagesize(); o.RingSize == 0 {
+		o.RingSize = 512 << 10
+	}
+	if f.addresses {
+		o.Fields, o.MmapData = uapi.PERF_SAMPLE_ADDR, true
+	}
+	f.target.stdoutTaken = f.output == "-"
+
+	switch flags := cmd.Flags(); {
+	case flags.Changed("freq") && flags.Changed("count"):
+		return errors.New("-F does not go with -c")
+	case (flags.Changed("freq") || flags.Changed("count")) && o.Frequency == 0 && o.Period == 0:
+		return errors.New("-F and -c must be above zero")
+	}
+	switch f.callGraph {
+	case "":
+	case "fp":
+		o.Callchain = true
+	case "dwarf":
+		o.MmapData = true // perf finds the unwind tables through those mappings
+		if o.Callchain, o.UserStack, o.UserRegs = true, 8192, unwindRegs[runtime.GOARCH]; o.UserRegs == 0 {
+			return fmt.Errorf("--call-graph dwarf is not supported on %s", runtime.GOARCH)
+		}
+	default:
+		return fmt.Errorf("--call-graph %q: the methods are fp and dwarf", f.callGraph)
+	}
+	return nil
+}
+
+// unwindRegs are the registers that unwinding a copied stack needs.
+var unwindRegs = map[string]uint64{
+	"amd64": (1<<uapi.PERF_REG_X86_64_MAX - 1) &^ (1<<uapi.PERF_REG_X86_DS | 1<<uapi.PERF_REG_X86_ES | 1<<uapi.PERF_REG_X86_FS | 1<<uapi.PERF_REG_X86_GS),
+	"arm64": 1<<uapi.PERF_REG_ARM64_MAX - 1,
+}
+
+func (f *recordFlags) open(t perf.Target, events []event.Event) (recorder, error) {
+	for i := range events {
+		events[i].Attr.Flags.SetExcludeCallchainUser(f.callGraph == "dwarf")
+	}
+	return perf.Sample(t, f.options, events...)
+}
+
+// runRecording runs the workload and writes what the recorder sees of it.
+func runRecording(w *workload, rec recorder, file *recordingFile) error {
+	if err := rec.Enable(); err != nil {
+		return err
+	}
+	ctx, err := w.start()
+	if err != nil {
+		return err
+	}
+	if err := file.follow(ctx, rec); err != nil {
+		return err
+	}
+	if err := rec.Disable(); err != nil {
+		return err
+	}
+	return file.finish(rec)
+}

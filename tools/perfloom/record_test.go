@@ -1,0 +1,106 @@
+//go:build linux
+
+package main
+
+import (
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/perfloom/perfloom/perf/perfdata"
+	"github.com/perfloom/perfloom/perf/record"
+	"github.com/perfloom/perfloom/uapi"
+)
+
+// tallyRecording counts a file's records by type, and those that it says were lost.
+func tallyRecording(path string) (counts map[uapi.RecordType]int, lost int, err error) {
+	r, err := perfdata.Open(path, perfdata.ReadOptions{})
+	if err != nil {
+		return nil, 0, err
+	}
+	defer r.Close()
+	counts = make(map[uapi.RecordType]int)
+	for rec, err := range r.Records() {
+		if err != nil {
+			return counts, lost, err
+		}
+		counts[rec.Type()]++
+		if l, ok := rec.(*record.Lost); ok {
+			lost += int(l.Count)
+		}
+	}
+	return counts, lost, nil
+}
+
+// awaitSamples waits until a recorder has flushed some samples to its file.
+func awaitSamples(path string, n int) {
+	for counts, _, _ := tallyRecording(path); counts[uapi.PERF_RECORD_SAMPLE] < n; counts, _, _ = tallyRecording(path) {
+		time.Sleep(20 * time.Millisecond)
+	}
+}
+
+func TestRecordFinishesItsFileOnASignal(t *testing.T) {
+	pid := strconv.Itoa(keepBusy(t, busyProgram(t)).Process.Pid)
+	for _, sig := range []unix.Signal{unix.SIGINT, unix.SIGTERM} {
+		path := filepath.Join(t.TempDir(), "perf.data")
+		cmd := perfloomCommand(t, "record", "-F", "200", "-p", pid, "-o", path)
+		launch(t, cmd)
+		awaitSamples(path, 1)
+		status := signalAndWait(t, cmd, sig)
+		if counts, _, err := tallyRecording(path); status != 0 || err != nil || counts[uapi.PERF_RECORD_COMM] != 2 || counts[uapi.PERF_RECORD_MMAP2] < 3 {
+			t.Errorf("%v: status %d, %v, %v", sig, status, counts, err)
+		}
+	}
+}
+
+func TestRecordKeepsTheOldFile(t *testing.T) {
+	busy, path := busyProgram(t), filepath.Join(t.TempDir(), "my data")
+	if err := os.WriteFile(path, []byte("precious"), 0o644); err != nil {
+		t.Fatal(err)
+	}
+	refuse(t, "does not know", "record", "-e", unknownSoftware+"u", "-o", path, busy)
+	if o := outcomeOf(t, perfloomCommand(t, "record", "-o", path, busy, "0", "0", "3")); o.status != 3 || !strings.Contains(o.stderr, "samples of ") {
+		t.Errorf("got %+v", o)
+	}
+	old, _ := os.ReadFile(path + ".old")
+	info, _ := os.Stat(path)
+	if _, _, err := tallyRecording(path); string(old) != "precious" || err != nil || info.Mode().Perm() != 0o600 {
+		t.Errorf("the old file has %q, and the new one: %v, %v", old, err, info)
+	}
+}
+
+func TestRecordTellsOfEveryLoss(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "perf.data")
+	o := succeed(t, "record", "-e", "page-faults:u", "-c", "1", "-m", "1", "-o", path, busyProgram(t), "20000")
+	counts, lost, err := tallyRecording(path)
+	if n := counts[uapi.PERF_RECORD_SAMPLE] + lost; err != nil || n < 20000 || n > 20200 || strings.Contains(o.stderr, "lost "+strconv.Itoa(lost)) != (lost > 0) {
+		t.Errorf("%v and %d lost, %v; %s", counts, lost, err, o.stderr)
+	}
+}
+
+func TestRecordToAPipe(t *testing.T) {
+	needEvents(t)
+	o := succeed(t, "record", "-e", "page-faults:u", "-c", "1", "-z", "-o", "-", perfloomCommand(t).Path, "--help")
+	path := filepath.Join(t.TempDir(), "piped")
+	if err := os.WriteFile(path, []byte(o.stdout), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	if counts, _, err := tallyRecording(path); err != nil || counts[uapi.PERF_RECORD_SAMPLE] == 0 || !strings.Contains(o.stderr, "Usage:") {
+		t.Errorf("%v, %v; %s", counts, err, o.stderr)
+	}
+}
+
+func TestRecordMistakes(t *testing.T) {
+	busy := busyProgram(t)
+	refuse(t, "no space left", "record", "-o", "/dev/full", busy)
+	refuse(t, "no such file", "record", "-o", t.TempDir()+"/none/perf.data", busy)
+	refuse(t, "-F does not go with -c", "record", "-F", "1", "-c", "1", busy)
+	refuse(t, "above zero", "record", "-F", "0", busy)
+	refuse(t, "perf_event_max_sample_rate", "record", "-F", "99999999", busy)
+	refuse(t, "fp and dwarf", "record", "--call-graph", "lbr", busy)
+}

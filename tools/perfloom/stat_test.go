@@ -1,0 +1,127 @@
+//go:build linux
+
+package main
+
+import (
+	"io"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strconv"
+	"strings"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/perfloom/perfloom/internal/testenv"
+)
+
+type statLine struct {
+	Event   string
+	Value   *float64
+	CPU     *int
+	Error   string
+	Elapsed int64 `json:"elapsed_ns"`
+}
+
+const unknownSoftware = "software/config=9999/"
+
+func TestStatReportsWhatItCanAndWhyNotTheRest(t *testing.T) {
+	busy := busyProgram(t)
+	args := []string{"stat", "-e", "page-faults:u, task-clock:u", "-e", unknownSoftware + "u"}
+	table := succeed(t, append(args, busy, "1200")...).stderr
+	for _, want := range []string{`(?m)^ +1,\d\d\d +page-faults:u$`, `\d ns +task-clock:u`, `<not supported> +software`, `9999/u: .*does not know.*; use a newer`, `s +elapsed`} {
+		if !regexp.MustCompile(want).MatchString(table) {
+			t.Errorf("no %s in\n%s", want, table)
+		}
+	}
+
+	report := succeed(t, append(args, "--json", busy, "1200")...).stderr
+	lines := objects[statLine](t, report)
+	if len(lines) != 3 || *lines[0].Value < 1200 || *lines[0].Value > 1400 || lines[2].Value != nil || lines[2].Error == "" {
+		t.Errorf("got %s", report)
+	}
+	shape := regexp.MustCompile(`":\d+`).ReplaceAllString(report, `":N`)
+	testenv.Golden(t, "testdata/stat.golden", regexp.MustCompile(`"error":".*"`).ReplaceAllString(shape, `"error":"..."`))
+
+	refuse(t, "does not know this software event", "stat", "-e", unknownSoftware+"u", busy)
+}
+
+func TestStatPerCPUToAFile(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "a report")
+	if o := succeed(t, "stat", "-A", "-e", "page-faults:u", "--json", "-o", path, busyProgram(t), "500"); o.stderr != "" {
+		t.Errorf("also said %q", o.stderr)
+	}
+	report, err := os.ReadFile(path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	var sum float64
+	for _, line := range objects[statLine](t, string(report)) {
+		if line.CPU == nil {
+			t.Fatalf("no CPU in %s", report)
+		}
+		if line.Value != nil {
+			sum += *line.Value
+		}
+	}
+	if sum < 500 || sum > 700 {
+		t.Errorf("%v faults in %s", sum, report)
+	}
+}
+
+func TestStatIntervalsUntilASignalOrAnExit(t *testing.T) {
+	target := keepBusy(t, busyProgram(t))
+	args := []string{"stat", "-e", "task-clock:u", "-I", "5", "--json", "-p", strconv.Itoa(target.Process.Pid)}
+	for _, sig := range []unix.Signal{unix.SIGINT, unix.SIGTERM, 0} {
+		cmd := perfloomCommand(t, args...)
+		out := launch(t, cmd)
+		var sum float64
+		var last statLine
+		for counted := 0; counted < 20; {
+			if last = objects[statLine](t, nextLine(t, out))[0]; last.Value != nil {
+				counted, sum = counted+1, sum+*last.Value
+			}
+		}
+		// One thread computes, so totals in place of differences would add up to far more.
+		if sum > 2*float64(last.Elapsed) {
+			t.Errorf("%v ns of work in %v ns", sum, last.Elapsed)
+		}
+		if sig == 0 {
+			signalAndWait(t, target, unix.SIGKILL)
+			_, _ = io.Copy(io.Discard, out) // until it exits
+		}
+		if status := signalAndWait(t, cmd, sig); status != 0 {
+			t.Errorf("%v: status %d", sig, status)
+		}
+	}
+}
+
+// Beside a target, the command is not measured.
+func TestStatCgroup(t *testing.T) {
+	dir, busy := testenv.Cgroup(t), busyProgram(t)
+	if err := os.WriteFile(dir+"/cgroup.procs", []byte(strconv.Itoa(keepBusy(t, busy).Process.Pid)), 0); err != nil {
+		t.Fatal(err)
+	}
+	report := succeed(t, "stat", "-e", "task-clock,page-faults", "--json", "-G", filepath.Base(dir), "--", busy, "2000", "100").stderr
+	if lines := objects[statLine](t, report); lines[0].Value == nil || *lines[0].Value == 0 || *lines[1].Value > 100 {
+		t.Errorf("got %s", report)
+	}
+}
+
+func TestStatAsOrdinaryUser(t *testing.T) {
+	if !testenv.Unprivileged(t) {
+		return
+	}
+	if level, _ := os.ReadFile("/proc/sys/kernel/perf_event_paranoid"); string(level) != "2\n" {
+		testenv.Unsupported(t, "perf_event_paranoid is %q", level)
+	}
+	self := perfloomCommand(t).Path
+	if o := succeed(t, "stat", self, "--help"); !strings.Contains(o.stderr, "user mode only") || !strings.Contains(o.stderr, "page-faults:u") {
+		t.Errorf("got %s", o.stderr)
+	}
+	if lines := objects[statLine](t, succeed(t, "stat", "--json", "-e", "page-faults", self, "--help").stderr); lines[0].Event != "page-faults:u" {
+		t.Errorf("got %+v", lines)
+	}
+	refuse(t, "perf_event_paranoid=0", "stat", "-a", self)
+}
