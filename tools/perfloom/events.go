@@ -48,18 +48,15 @@ func (f eventFlags) parse(fallback string) ([]event.Event, error) {
 }
 
 // A measurement is an open counter or sampler.
-type measurement interface {
-	Events() []event.Event
-	UncertainThreads() []int
-}
+type measurement interface{ Events() []event.Event }
 
 // noteShortfalls says where a measurement covers less than was asked for.
 func noteShortfalls(r *report, asked []event.Event, m measurement) {
 	if userOnly(m.Events()[:len(asked)]) > userOnly(asked) {
 		r.note("measuring user mode only (:u); to include the kernel, grant CAP_PERFMON or run: sysctl kernel.perf_event_paranoid=1")
 	}
-	if tids := m.UncertainThreads(); len(tids) > 0 {
-		r.note("threads %v started while the events were being opened, and may be left out", tids)
+	if m, ok := m.(interface{ UncertainThreads() []int }); ok && len(m.UncertainThreads()) > 0 {
+		r.note("threads %v started while the events were being opened, and may be left out", m.UncertainThreads())
 	}
 }
 

@@ -3,18 +3,21 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"iter"
 	"os"
 	"runtime"
+	"slices"
 
 	"github.com/spf13/cobra"
 
 	"github.com/perfloom/perfloom/perf"
 	"github.com/perfloom/perfloom/perf/event"
 	"github.com/perfloom/perfloom/perf/record"
+	"github.com/perfloom/perfloom/pt/capture"
 	"github.com/perfloom/perfloom/uapi"
 )
 
@@ -119,9 +122,7 @@ func (f *recordFlags) run(cmd *cobra.Command, args []string) error {
 func (f *recordFlags) complete(cmd *cobra.Command) error {
 	o := &f.options
 	o.Processes, o.Disabled, o.UserFallback = true, true, true
-	if o.RingSize = int(f.pages) * os.Getpagesize(); o.RingSize == 0 {
-		o.RingSize = 512 << 10
-	}
+	o.RingSize = int(f.pages) * os.Getpagesize()
 	if f.addresses {
 		o.Fields, o.MmapData = uapi.PERF_SAMPLE_ADDR, true
 	}
@@ -158,7 +159,12 @@ func (f *recordFlags) open(t perf.Target, events []event.Event) (recorder, error
 	for i := range events {
 		events[i].Attr.Flags.SetExcludeCallchainUser(f.callGraph == "dwarf")
 	}
-	return perf.Sample(t, f.options, events...)
+	options := f.options
+	if pmu, err := capture.FindPMU(perf.Roots{}); err == nil && slices.ContainsFunc(events, func(ev event.Event) bool { return ev.Attr.Type == pmu.Type }) {
+		return capture.Open(t, options, events...)
+	}
+	options.RingSize = cmp.Or(options.RingSize, 512<<10) // all that any user may lock
+	return perf.Sample(t, options, events...)
 }
 
 // runRecording runs the workload and writes what the recorder sees of it.

@@ -11,7 +11,6 @@ import (
 	"os/signal"
 	"runtime"
 	"sync"
-	"syscall"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/sys/unix"
@@ -80,22 +79,14 @@ func (f *targetFlags) target(cmd *cobra.Command) (perf.Target, error) {
 // A workload is a target, and whatever decides for how long it is measured.
 type workload struct {
 	target  perf.Target
-	command command // nil if none is wrapped
-	pid     int     // of the target, if it is a process
-	onExec  bool    // events are to be enabled by the command's exec, and not before
+	command command   // nil if none is wrapped
+	held    *perf.Cmd // the command, if it is the target and waits at its exec
+	pid     int       // of the target, if it is a process
+	onExec  bool      // events are to be enabled by the command's exec, and not before
 
 	signals chan os.Signal
 	cancel  context.CancelFunc
 	running sync.WaitGroup
-}
-
-// A command is a wrapped program that has not run yet, such as a [perf.Cmd].
-type command interface {
-	Start() error
-	PID() int
-	Signal(os.Signal) error
-	Wait() error // may be called again
-	Kill() error
 }
 
 // begin returns the workload that the flags and arguments ask for. The caller
@@ -111,31 +102,24 @@ func (f *targetFlags) begin(cmd *cobra.Command, args []string) (*workload, error
 		err = f.wrap(w, args)
 	case target == nil:
 		err = fmt.Errorf("nothing to measure; see '%s --help'", cmd.CommandPath())
-	default:
-		signal.Notify(w.signals, unix.SIGINT) // even as a script's background job, which ignores it
 	}
 	if err != nil {
 		return nil, err
 	}
-	// To handle a signal that we ignore would keep the command from inheriting that.
-	for _, sig := range []os.Signal{unix.SIGINT, unix.SIGTERM, unix.SIGHUP} {
-		if !signal.Ignored(sig) {
-			signal.Notify(w.signals, sig)
-		}
-	}
+	notifyStops(w.signals, w.command != nil)
 	return w, nil
 }
 
 // wrap gives a workload its command, which is the target unless it has one.
-func (f *targetFlags) wrap(w *workload, args []string) error {
-	wrapped := exec.Command(args[0], args[1:]...)
-	wrapped.Stdin, wrapped.Stdout, wrapped.Stderr = os.Stdin, os.Stdout, os.Stderr
+func (f *targetFlags) wrap(w *workload, args []string) (err error) {
+	if _, err := exec.LookPath(args[0]); err != nil {
+		return err
+	}
+	wrapped := wrappedCommand(args)
 	if f.stdoutTaken {
 		wrapped.Stdout = os.Stderr
 	}
 	switch {
-	case wrapped.Err != nil:
-		return wrapped.Err
 	case w.target != nil:
 		w.command = newPlainCommand(wrapped)
 	case f.fromExec && !f.noInherit:
@@ -144,35 +128,12 @@ func (f *targetFlags) wrap(w *workload, args []string) error {
 		runtime.LockOSThread()
 		w.command, w.target, w.onExec = newPlainCommand(wrapped), perf.CurrentThread().FollowChildren(true), true
 	default:
-		held, err := perf.Command(wrapped)
-		if err != nil {
+		if w.held, err = perf.Command(wrapped); err != nil {
 			return err
 		}
-		w.command, w.target, w.pid = held, held.FollowChildren(!f.noInherit), held.PID()
+		w.command, w.target, w.pid = w.held, w.held.FollowChildren(!f.noInherit), w.held.PID()
 	}
-	signal.Notify(w.signals, unix.SIGQUIT, unix.SIGUSR1, unix.SIGUSR2)
-	// A closed output must be an error, not a death that leaves the command behind.
-	signal.Notify(make(chan os.Signal, 1), unix.SIGPIPE)
 	return nil
-}
-
-// A plainCommand needs no ptrace, since it has no process before Start.
-type plainCommand struct {
-	*exec.Cmd
-	wait func() error
-}
-
-func newPlainCommand(cmd *exec.Cmd) plainCommand { return plainCommand{cmd, sync.OnceValue(cmd.Wait)} }
-
-func (c plainCommand) PID() int                   { return c.Process.Pid }
-func (c plainCommand) Signal(sig os.Signal) error { return c.Process.Signal(sig) }
-func (c plainCommand) Wait() error                { return c.wait() }
-
-func (c plainCommand) Kill() error {
-	if c.Process == nil {
-		return nil
-	}
-	return errors.Join(c.Process.Kill(), c.Wait())
 }
 
 // start lets the command run. The context ends when it exits. With no command,
@@ -216,17 +177,6 @@ func (w *workload) relay(ctx context.Context) {
 	}
 }
 
-// typed reports whether a signal is likely to have come from the keyboard, in
-// which case the terminal has sent it to the process too.
-func typed(sig os.Signal, pid int) bool {
-	if sig != unix.SIGINT && sig != unix.SIGQUIT {
-		return false
-	}
-	foreground, err := unix.IoctlGetUint32(unix.Stdin, unix.TIOCGPGRP)
-	group, groupErr := unix.Getpgid(pid)
-	return err == nil && groupErr == nil && int(foreground) == group
-}
-
 // awaitExit returns when a process that is not our child has exited, or ctx ends.
 func awaitExit(ctx context.Context, pid int) {
 	fd, err := unix.PidfdOpen(pid, 0)
@@ -243,21 +193,16 @@ func awaitExit(ctx context.Context, pid int) {
 	}
 }
 
-// wait waits for the command, if there is one, and returns its status as a
-// shell gives it.
+// wait waits for the command, if there is one, and returns its status.
 func (w *workload) wait() error {
 	if w.command == nil {
 		return nil
 	}
 	err := w.command.Wait()
-	exit, ok := errors.AsType[*exec.ExitError](err)
-	if !ok {
-		return err
+	if exit, ok := errors.AsType[*exec.ExitError](err); ok {
+		return statusOf(exit.ProcessState)
 	}
-	if status := exit.Sys().(syscall.WaitStatus); status.Signaled() {
-		return exitStatus(128 + int(status.Signal()))
-	}
-	return exitStatus(exit.ExitCode())
+	return err
 }
 
 // close kills a command that was never started or still runs.

@@ -60,12 +60,12 @@ func (f *watchFlags) watch(cmd *cobra.Command, r *report, name string, argv []st
 	if err != nil {
 		return err
 	}
-	trap, err := perf.Trap(w.command, perf.TrapOptions{}, events...)
+	trap, err := perf.Trap(w.held, perf.TrapOptions{}, events...)
 	if err != nil {
 		return err
 	}
 	defer trap.Close()
-	sites, err := followSites(resolver, w.command)
+	sites, err := followSites(resolver, w.held)
 	if err != nil {
 		return err
 	}
