@@ -193,6 +193,13 @@ func TestEnableDisableReset(t *testing.T) {
 	}
 }
 
+func TestOnExec(t *testing.T) {
+	w := holdWork(t, "tick=1 pause exec tick=10")
+	c := openCounter(t, w.Cmd, perf.CountOptions{OnExec: true}, tick)
+	w.runToPause().finish()
+	wantCount(t, c, 10)
+}
+
 func TestGroupsAreReadTogether(t *testing.T) {
 	events := slices.Concat([]event.Event{clock}, event.Group(faults, clock, faults), []event.Event{faults})
 	c := openCounter(t, lockThread(t), perf.CountOptions{}, events...)

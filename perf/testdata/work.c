@@ -3,6 +3,7 @@
 // work does what its arguments say, in order. A "tick" is one store to a fixed
 // address, which a watchpoint counts exactly on any machine.
 #define _GNU_SOURCE
+#include <linux/bpf.h>
 #include <pthread.h>
 #include <sched.h>
 #include <stdio.h>
@@ -98,6 +99,9 @@ static void *run(void *args) {
 			CHECK(write(1, ".", 1) == 1 && read(0, &c, 1) >= 0);
 		} else if (IS("spin=")) {
 			spin(n);
+		} else if (IS("loop=")) {
+			for (volatile long i = 0; i < n; i++)
+				;
 		} else if (IS("nap")) {
 			usleep(1000);
 		} else if (IS("getppid=")) {
@@ -127,6 +131,12 @@ static void *run(void *args) {
 			if (pid != 0)
 				exit(write(1, &pid, sizeof pid) < 0 || waitpid(pid, NULL, 0) != pid);
 			CHECK(read(0, &c, 1) >= 0);
+		} else if (IS("exec")) { // goes on in a fresh copy of the program
+			CHECK(execv("/proc/self/exe", argv) == 0);
+		} else if (IS("bpf")) { // loads a program that returns 0
+			struct bpf_insn code[] = {{.code = BPF_ALU64 | BPF_MOV | BPF_K}, {.code = BPF_JMP | BPF_EXIT}};
+			union bpf_attr attr = {.prog_type = BPF_PROG_TYPE_SOCKET_FILTER, .insn_cnt = 2, .insns = (long)code, .license = (long)"MIT", .prog_name = "two"};
+			CHECK(syscall(SYS_bpf, BPF_PROG_LOAD, &attr, sizeof attr) >= 0);
 		} else if (IS("mkdir=")) {
 			CHECK(mkdir(arg, 0755) == 0);
 		} else {
