@@ -146,35 +146,39 @@ func carve[T any](spare *[]T, n, length int) []T {
 }
 
 func (c *codeCache) scan(v *view, addr uint64) *run {
-	batch := min(4+len(v.runs)/4, 64)
-	r := &carve(&c.spareRuns, 1, batch)[0]
-	r.addr = addr
-	insts := c.scratch[:0]
+	insts, ip := c.scratch[:0], addr
+	var last x86.Inst
 	var code []byte
-	for ip := addr; ip/PageSize == addr/PageSize && (r.kind == x86.Other || r.kind == x86.Halt); {
+	var err error
+	for ip/PageSize == addr/PageSize && (last.Kind == x86.Other || last.Kind == x86.Halt) {
 		if len(code) == 0 {
 			code = c.nearBytes(v, ip)
 		}
-		inst, err := x86.Decode(code, x86.Mode(v.mode))
-		if err != nil {
+		inst, short := x86.Decode(code, x86.Mode(v.mode))
+		if short != nil {
 			if inst, err = c.straddling(v, ip); err != nil {
-				if len(insts) == 0 {
-					r.err = err
-				}
 				break
 			}
 		}
-		insts = append(insts, Instruction{ip, inst.Len, classes[inst.Kind]})
-		r.last, r.kind, r.to[taken] = ip, inst.Kind, inst.Target(ip)
+		insts, last = append(insts, Instruction{ip, inst.Len, classes[inst.Kind]}), inst
 		code = code[min(int(inst.Len), len(code)):]
 		if ip += uint64(inst.Len); v.mode != Mode64 {
 			ip = uint64(uint32(ip))
 		}
-		r.to[fallThrough] = ip
 	}
-	r.traced = r.kind.IsBranch() && r.kind != x86.Jump && r.kind != x86.Call
-	r.insts, c.scratch = carve(&c.spareInsts, len(insts), 8*batch), insts
+	c.scratch = insts
+
+	batch := min(4+len(v.runs)/4, 128)
+	r := &carve(&c.spareRuns, 1, batch)[0]
+	if r.addr = addr; len(insts) == 0 {
+		r.err = err
+		return r
+	}
+	r.insts = carve(&c.spareInsts, len(insts), 8*batch)
 	copy(r.insts, insts)
+	r.last, r.kind = insts[len(insts)-1].Addr, last.Kind
+	r.to = [2]uint64{fallThrough: ip, taken: last.Target(r.last)}
+	r.traced = r.kind.IsBranch() && r.kind != x86.Jump && r.kind != x86.Call
 	return r
 }
 

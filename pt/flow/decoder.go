@@ -9,8 +9,6 @@ type Decoder struct {
 	in input
 
 	nextStep, nextEvent int // in what m has put out
-	block               *Block
-	event               *Event
 }
 
 // NewDecoder returns a decoder for trace, which it borrows.
@@ -25,10 +23,11 @@ func NewDecoder(trace []byte, img *Image, opts Options) *Decoder {
 // [Options.Continue], the trace carries on from the last one, provided that
 // Next has reached the end of that.
 func (d *Decoder) Reset(trace []byte) {
-	if !d.m.opts.Continue || !d.in.done {
+	if !d.m.opts.Continue || !d.in.done || d.nextStep < len(d.m.steps) {
 		d.Restart()
 	}
-	d.begin()
+	d.discard()
+	d.m.begin()
 	d.in.open(trace, d.m.opts.Continue)
 }
 
@@ -39,47 +38,57 @@ func (d *Decoder) Restart() {
 	d.discard()
 }
 
-func (d *Decoder) begin() {
-	d.m.begin()
-	d.discard()
-}
-
 // discard drops the steps that the machine has put out.
 func (d *Decoder) discard() {
 	d.m.steps, d.m.events = d.m.steps[:0], d.m.events[:0]
-	d.nextStep, d.nextEvent, d.block, d.event = 0, 0, nil, nil
+	d.nextStep, d.nextEvent = 0, 0
+}
+
+// refill has the machine put out a batch of steps, and reports whether it had any.
+func (d *Decoder) refill() bool {
+	const batch = 64
+	d.discard()
+	for len(d.m.steps) < batch && d.in.advance(&d.m) {
+	}
+	return len(d.m.steps) > 0
 }
 
 // Next moves to the next step, and reports whether there is one.
 func (d *Decoder) Next() bool {
-	for d.nextStep == len(d.m.steps) {
-		d.discard()
-		if !d.in.advance(&d.m) {
-			return false
-		}
+	if d.nextStep == len(d.m.steps) && !d.refill() {
+		return false
 	}
 	b := &d.m.steps[d.nextStep]
 	d.nextStep++
 	if b.Instructions == nil {
-		d.block, d.event = nil, &d.m.events[d.nextEvent]
+		d.m.result.count(&d.m.events[d.nextEvent])
 		d.nextEvent++
-		d.m.result.count(d.event)
-		return true
 	}
+	var edges uint64
 	if b.linked {
-		d.m.result.Edges++
+		edges = 1 // The compiler needs no branch for this.
 	}
-	d.block, d.event = b, nil
+	d.m.result.Edges += edges
 	return true
 }
 
 // Block returns the current step, or nil if that is an event. It is valid until
 // the next call of Next.
-func (d *Decoder) Block() *Block { return d.block }
+func (d *Decoder) Block() *Block {
+	if d.nextStep == 0 || d.m.steps[d.nextStep-1].Instructions == nil {
+		return nil
+	}
+	return &d.m.steps[d.nextStep-1]
+}
 
 // Event returns the current step, or nil if that is a block. It is valid until
 // the next call of Next.
-func (d *Decoder) Event() *Event { return d.event }
+func (d *Decoder) Event() *Event {
+	if d.nextStep == 0 || d.m.steps[d.nextStep-1].Instructions != nil {
+		return nil
+	}
+	return &d.m.events[d.nextEvent-1]
+}
 
 // Result sums up the steps of this trace so far.
 func (d *Decoder) Result() Result { return d.m.result }
@@ -89,10 +98,7 @@ func (d *Decoder) Result() Result { return d.m.result }
 func (d *Decoder) Instructions() iter.Seq[Instruction] {
 	return func(yield func(Instruction) bool) {
 		for d.Next() {
-			if d.block == nil {
-				continue
-			}
-			for _, inst := range d.block.Instructions {
+			for _, inst := range d.m.steps[d.nextStep-1].Instructions {
 				if !yield(inst) {
 					return
 				}
@@ -106,10 +112,7 @@ func (d *Decoder) Instructions() iter.Seq[Instruction] {
 func (d *Decoder) Edges() iter.Seq[Edge] {
 	return func(yield func(Edge) bool) {
 		for d.Next() {
-			if d.block == nil {
-				continue
-			}
-			if e, ok := d.block.Edge(); ok && !yield(e) {
+			if e, ok := d.m.steps[d.nextStep-1].Edge(); ok && !yield(e) {
 				return
 			}
 		}

@@ -55,9 +55,9 @@ type table struct {
 	ntouched int
 }
 
-// sparseness is the least number of slots per entry. Each collision costs a
-// mispredicted branch, so the table is kept thin.
-const sparseness = 4
+// sparseness is the least number of slots per entry. More would spare
+// collisions, but lose as much to the processor's caches.
+const sparseness = 2
 
 func newTable() table {
 	return table{slots: make([]slot, minSlots), entries: make([]entry, 1)}

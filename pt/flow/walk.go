@@ -52,7 +52,10 @@ func (m *machine) lookup(addr uint64) *run {
 func (m *machine) execute(insts []Instruction) {
 	switch {
 	case !m.edgesOnly:
-		m.steps = append(m.steps, Block{})
+		if len(m.steps) == cap(m.steps) {
+			m.steps = doubled(m.steps)
+		}
+		m.steps = m.steps[:len(m.steps)+1]
 		b := &m.steps[len(m.steps)-1]
 		b.Instructions, b.Space, b.Offset, b.Time = insts, m.space, m.offset, m.timer.now
 		b.Mode, b.Speculative, b.linked, b.from = m.mode, m.is(inTx), m.is(linked), m.from
