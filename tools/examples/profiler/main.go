@@ -1,0 +1,94 @@
+//go:build linux
+
+// Profiler samples a process or a cgroup without end, and writes a pprof
+// profile of each interval.
+//
+//	profiler -pid 1234 -every 10s -dir /tmp/profiles
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"log"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"syscall"
+	"time"
+
+	"github.com/perfloom/perfloom/perf"
+	"github.com/perfloom/perfloom/perf/event"
+	"github.com/perfloom/perfloom/perf/profile"
+)
+
+func main() {
+	pid := flag.Int("pid", 0, "profile this `process` and its children")
+	cgroup := flag.String("cgroup", "", "profile this `cgroup`")
+	every := flag.Duration("every", 10*time.Second, "how much `time` a profile covers")
+	dir := flag.String("dir", ".", "the `folder` for the profiles")
+	flag.Parse()
+	if (*pid == 0) == (*cgroup == "") || *every <= 0 {
+		log.Fatal("give -pid or -cgroup, and a positive -every")
+	}
+	target := perf.Process(*pid).FollowChildren(true)
+	if *cgroup != "" {
+		target = perf.Cgroup(*cgroup)
+	}
+
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	err := run(ctx, target, *every, *dir)
+	stop()
+	if err != nil {
+		log.Fatal(err)
+	}
+}
+
+// run writes profiles until ctx ends or the target is gone.
+func run(ctx context.Context, target perf.Target, every time.Duration, dir string) error {
+	if err := os.MkdirAll(dir, 0o755); err != nil {
+		return err
+	}
+	// 99 Hz does not fall into step with work that runs on a round timer.
+	opts := perf.SampleOptions{Frequency: 99, Callchain: true, Processes: true, BuildIDs: true, UserFallback: true}
+	sampler, err := perf.Sample(target, opts, event.CPUClock)
+	if err != nil {
+		return err
+	}
+	defer sampler.Close()
+
+	builder := profile.NewBuilder(sampler.Events(), profile.Options{})
+	for {
+		interval, cancel := context.WithTimeout(ctx, every)
+		var end error
+		for rec, err := range sampler.Records(interval) {
+			if end = err; err == nil {
+				builder.Add(rec)
+			}
+		}
+		cancel()
+		if err := save(builder.Take(), dir); err != nil {
+			return err
+		}
+		switch {
+		case ctx.Err() != nil:
+			return nil
+		case !errors.Is(end, context.DeadlineExceeded):
+			return end // nil if the target is gone
+		}
+	}
+}
+
+// save writes a profile so that whoever collects them never sees half of one.
+func save(p *profile.Profile, dir string) error {
+	name := time.Now().UTC().Format("20060102T150405.000000Z") + ".pb.gz"
+	file, err := os.Create(filepath.Join(dir, "."+name))
+	if err != nil {
+		return err
+	}
+	if err := errors.Join(p.Write(file), file.Close()); err != nil {
+		return errors.Join(err, os.Remove(file.Name()))
+	}
+	log.Printf("%s: %d samples, %d lost", name, p.Samples, p.Lost)
+	return os.Rename(file.Name(), filepath.Join(dir, name))
+}
