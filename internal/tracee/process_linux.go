@@ -16,7 +16,8 @@ import (
 var ErrReleased = errors.New("the command has already been started or killed")
 
 // A Process is a command held at its exec. Its methods are safe for concurrent
-// use. It holds an operating-system thread until it is released or killed.
+// use. It holds an operating-system thread until it is released or killed, and
+// if it is intercepted, until it is reaped.
 type Process struct {
 	cmd *exec.Cmd
 
@@ -24,6 +25,8 @@ type Process struct {
 	// command, so they travel to that thread through work.
 	work     chan func()
 	released chan struct{} // closed when the tracer's thread has let go
+	reaped   chan struct{}
+	detached bool // used on the tracer's thread alone
 	wait     func() error
 
 	mu       sync.Mutex
@@ -41,30 +44,41 @@ func Start(cmd *exec.Cmd) (*Process, error) {
 	attr.Ptrace = true
 	cmd.SysProcAttr = &attr
 
-	p := &Process{cmd: cmd, work: make(chan func()), released: make(chan struct{}), held: true}
+	p := &Process{cmd: cmd, work: make(chan func()), released: make(chan struct{}), reaped: make(chan struct{}), held: true}
 	p.wait = sync.OnceValue(func() error {
 		// While the command is traced, waiting for it would also report its stops.
 		<-p.released
+		defer close(p.reaped)
 		return cmd.Wait()
 	})
 	started := make(chan error)
-	go func() {
-		runtime.LockOSThread()
-		// The thread is handed back rather than ended, which would fire the command's Pdeathsig.
-		defer runtime.UnlockOSThread()
-		defer close(p.released)
-		err := p.start()
-		started <- err
-		if err == nil {
-			for f := range p.work {
-				f()
-			}
-		}
-	}()
+	go p.trace(started)
 	if err := <-started; err != nil {
 		return nil, err
 	}
 	return p, nil
+}
+
+// trace is the tracer's thread. It starts the command, reports that on started,
+// and does the work that it is sent.
+func (p *Process) trace(started chan<- error) {
+	runtime.LockOSThread()
+	// The thread is handed back rather than ended, which would fire the command's Pdeathsig.
+	defer runtime.UnlockOSThread()
+	err := p.start()
+	started <- err
+	if err != nil {
+		return
+	}
+	for f := range p.work {
+		f()
+	}
+	close(p.released)
+	// A dead command is still this thread's tracee. If the thread went on to
+	// follow another, it would reap this one too, and the status would be lost.
+	if !p.detached {
+		<-p.reaped
+	}
 }
 
 func (p *Process) start() error {
@@ -136,9 +150,11 @@ func (p *Process) Release() error {
 	p.work <- func() {
 		if len(p.handlers) > 0 {
 			follow(p.Pid(), p.handlers, result)
-		} else {
-			result <- unix.PtraceDetach(p.Pid())
+			return
 		}
+		err := unix.PtraceDetach(p.Pid())
+		p.detached = err == nil
+		result <- err
 	}
 	close(p.work)
 	// ESRCH means that something killed it meanwhile, which Wait will report.

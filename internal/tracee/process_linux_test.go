@@ -75,3 +75,25 @@ func TestOtherChildrenAreLeftAlone(t *testing.T) {
 	}
 	wg.Wait()
 }
+
+// A followed command stays its thread's tracee until it is reaped, so that
+// thread must not follow another before then.
+func TestStatusOutlivesLaterCommands(t *testing.T) {
+	testenv.NoLeaks(t)
+	var ended []*tracee.Process
+	for range 20 {
+		p, _ := hold(t, "exit 7")
+		err := p.Intercept(func(*tracee.Stop) tracee.Verdict { return tracee.Pass })
+		if err = errors.Join(err, p.Release()); err != nil {
+			t.Fatal(err)
+		}
+		<-p.Done()
+		ended = append(ended, p)
+	}
+	for _, p := range ended {
+		err := p.Wait()
+		if exit, ok := errors.AsType[*exec.ExitError](err); !ok || exit.ExitCode() != 7 {
+			t.Errorf("got %v, want the status 7", err)
+		}
+	}
+}
