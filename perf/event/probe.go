@@ -9,6 +9,9 @@ import (
 
 // Kprobe returns an event that fires at an offset into a kernel function.
 // The probe exists only while the event is open.
+//
+// New tasks cannot inherit a probe of any kind, so open it on a thread, a
+// cgroup or CPUs, and not on a process or a command.
 func (c Catalog) Kprobe(function string, offset uint64) (Event, error) {
 	return c.probe("kprobe", "", function, offset)
 }
