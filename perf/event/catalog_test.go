@@ -71,6 +71,20 @@ func TestProbes(t *testing.T) {
 	}
 }
 
+func TestArmSPETracesTasks(t *testing.T) {
+	c := event.Catalog{Tracefs: tracefs, Sysfs: sysfs("arm_spe_0/type 9\narm_spe_0/cpumask 0-1\narm_spe_0/format/jitter config:16")}
+	events, err := c.Parse("arm_spe/jitter/")
+	if err != nil || len(events) != 1 || events[0].Uncore || !slices.Equal(events[0].CPUs, []int{0, 1}) {
+		t.Errorf("got %#v and %v, want a task's event on two CPUs", events, err)
+	}
+	if _, err := c.Parse("arm_spe_0/cycles/"); err == nil {
+		t.Error("it is taken for a core PMU")
+	}
+	if entries, err := c.List(); !slices.Contains(entries, event.Entry{Name: "arm_spe_0//", Source: "arm_spe_0"}) {
+		t.Errorf("it is not listed (%v)", err)
+	}
+}
+
 func TestDamagedPMU(t *testing.T) {
 	for line, want := range map[string]string{
 		"p/type four":                         "PMU p: type",

@@ -57,7 +57,7 @@ func (c Catalog) List() ([]Entry, error) {
 
 func (p *PMU) entries() []Entry {
 	// A tracing PMU, such as intel_pt, is an event in itself.
-	if len(p.Aliases) == 0 && p.AddressFilters > 0 || len(p.defaults()) > 0 {
+	if len(p.Aliases) == 0 && p.AddressFilters > 0 || len(p.defaults()) > 0 || p.isSPE() {
 		return []Entry{{Name: p.Name + "//", Source: p.Name}}
 	}
 	var entries []Entry

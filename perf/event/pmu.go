@@ -114,7 +114,13 @@ func (p *PMU) event(name string, terms []term) (Event, error) {
 }
 
 // isCore reports whether the PMU serves the kernel's hardware and cache events.
-func (p *PMU) isCore() bool { return p.Type == uapi.PERF_TYPE_RAW || p.CPUs != nil && !p.Uncore }
+func (p *PMU) isCore() bool {
+	return p.Type == uapi.PERF_TYPE_RAW || p.CPUs != nil && !p.Uncore && !p.isSPE()
+}
+
+// isSPE reports whether the PMU is Arm's statistical profiler, which has a
+// cpumask as if it were uncore, but traces tasks.
+func (p *PMU) isSPE() bool { return family(p.Name) == "arm_spe" }
 
 // namesEvent reports whether a term stands for a whole event rather than a field.
 func (p *PMU) namesEvent(t term) bool {

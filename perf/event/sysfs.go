@@ -88,7 +88,7 @@ func (p *PMU) readIdentity(dir fs.FS) error {
 	list, err := readFile(dir, "cpus")
 	if err != nil {
 		list, err = readFile(dir, "cpumask")
-		p.Uncore = err == nil
+		p.Uncore = err == nil && !p.isSPE()
 	}
 	if err == nil {
 		if p.CPUs, err = host.ParseCPUs(list); err != nil {
