@@ -32,8 +32,9 @@ func newWatch() *cobra.Command {
 		Short: "Report who writes a variable",
 		Long: `Run a command, and report each store that it makes to a variable.
 
-SYMBOL is a variable of the executable, or an address such as 0x404028. All
-threads are watched, but not children, and nothing after an exec.`,
+SYMBOL is a variable of the executable, or an address such as 0x404028,
+which is not moved along with a position-independent executable. All threads are
+watched, but not children, and nothing after an exec.`,
 		Example: "  perfloom watch counter -- ./server\n  perfloom watch main.config --offset 16 --size 8 --json -o hits.json -- ./app",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if cmd.ArgsLenAtDash() != 1 || len(args) < 2 {
@@ -44,7 +45,7 @@ threads are watched, but not children, and nothing after an exec.`,
 	}
 	flags.report.add(cmd)
 	cmd.Flags().Uint64Var(&flags.offset, "offset", 0, "start `N` bytes into the variable")
-	cmd.Flags().Uint64Var(&flags.size, "size", 0, "watch `N` bytes, at most 32 (default: the rest of the variable)")
+	cmd.Flags().Uint64Var(&flags.size, "size", 0, "watch `N` bytes, at most 32 (default: the rest of the variable, or 1 at an address)")
 	cmd.Flags().BoolVar(&flags.reads, "reads", false, "report loads too")
 	return cmd
 }
@@ -79,20 +80,33 @@ func (f *watchFlags) watch(cmd *cobra.Command, r *report, name string, argv []st
 	return w.wait()
 }
 
+// variable finds what a name or an address stands for. An address has no size
+// of its own, and gets just enough for one byte to be watched.
+func (f *watchFlags) variable(resolver *symbol.Resolver, pid int, name string) (symbol.Symbol, error) {
+	if hex, ok := strings.CutPrefix(strings.ToLower(name), "0x"); ok {
+		addr, err := strconv.ParseUint(hex, 16, 64)
+		if err != nil {
+			return symbol.Symbol{}, fmt.Errorf("%q is not a 64-bit address", name)
+		}
+		return symbol.Symbol{Addr: addr, Size: f.offset + 1}, nil
+	}
+	process, err := resolver.Process(pid)
+	if err != nil {
+		return symbol.Symbol{}, err
+	}
+	v, err := process.Lookup(name)
+	if errors.Is(err, symbol.ErrNotFound) {
+		err = fmt.Errorf("%w; it must be in the executable's own symbol table, not in a library's", err)
+	}
+	return v, err
+}
+
 // maxWatchpoints is how many most CPUs have.
 const maxWatchpoints = 4
 
 // watchpoints covers a variable with aligned ranges of up to eight bytes.
 func (f *watchFlags) watchpoints(resolver *symbol.Resolver, pid int, name string) ([]event.Event, error) {
-	v := symbol.Symbol{Size: f.offset + 1}
-	var err error
-	if strings.HasPrefix(name, "0x") {
-		v.Addr, err = strconv.ParseUint(name, 0, 64)
-	} else if process, openErr := resolver.Process(pid); openErr != nil {
-		err = openErr
-	} else if v, err = process.Lookup(name); errors.Is(err, symbol.ErrNotFound) {
-		err = fmt.Errorf("%w; it must be in the executable's own symbol table, not in a library's", err)
-	}
+	v, err := f.variable(resolver, pid, name)
 	if err != nil {
 		return nil, err
 	}
@@ -127,6 +141,7 @@ type watchLine struct {
 	File     text    `json:"file,omitempty"`
 	Line     int     `json:"line,omitempty"`
 	TID      int     `json:"tid"`
+	Async    bool    `json:"async,omitempty"` // the PC is not the access's
 }
 
 // printHits reports until the command has exited.
@@ -144,11 +159,11 @@ func printHits(r *report, trap *perf.Trapper, sites *sites) error {
 			return printDropped(r, trap)
 		}
 		var at symbol.Frame
-		if err == nil {
+		if err == nil && !hit.Async {
 			at, err = sites.of(hit)
 		}
 		if err == nil {
-			err = watchLine{address(hit.Addr), address(hit.PC), text(at.Function), text(at.File), at.Line, hit.TID}.print(r)
+			err = watchLine{address(hit.Addr), address(hit.PC), text(at.Function), text(at.File), at.Line, hit.TID, hit.Async}.print(r)
 		}
 		if err != nil {
 			return err
@@ -164,6 +179,9 @@ func (l watchLine) print(r *report) error {
 	if l.File != "" {
 		r.printf("  %v:%d", l.File, l.Line)
 	}
+	if l.Async {
+		r.printf("  (while SIGTRAP was blocked; the pc is where it was unblocked)")
+	}
 	return r.WriteByte('\n')
 }
 
@@ -172,7 +190,10 @@ func printDropped(r *report, trap *perf.Trapper) error {
 	if n == 0 || err != nil {
 		return err
 	}
-	r.note("%d hits are missing: the kernel merged their signals, or the report fell behind", n)
+	if err := r.Flush(); err != nil { // the note comes after the hits
+		return err
+	}
+	r.note("%d hits are missing: a thread blocked SIGTRAP, one instruction or system call made several, or the report fell behind", n)
 	if !r.json {
 		return nil
 	}

@@ -33,7 +33,7 @@ func TestWatchReportsEveryStore(t *testing.T) {
 	for _, hit := range objects[watchObject](t, o.stderr) {
 		functions[hit.Function]++
 		threads[hit.TID]++
-		if line := map[string]int{"set_even": 12, "set_odd": 13}[hit.Function]; hit.Addr+"\n" != o.stdout ||
+		if line := map[string]int{"set_even": 14, "set_odd": 15}[hit.Function]; hit.Addr+"\n" != o.stdout ||
 			!strings.HasPrefix(hit.PC, "0x") || !strings.HasSuffix(hit.File, "watched.c") || hit.Line != line {
 			t.Fatalf("hit %+v, but the variable is at %s", hit, o.stdout)
 		}
@@ -51,10 +51,19 @@ func TestWatchNamesLibraryCodeAfterItIsGone(t *testing.T) {
 	}
 }
 
+func TestWatchBlamesNoFunctionForALateSignal(t *testing.T) {
+	o := runWatch(t, "counter", "--", testenv.CProgram(t, "testdata/watched.c"), "blocked")
+	hit, note, _ := strings.Cut(o.stderr, "\n")
+	if !strings.Contains(hit, "  ?  (while SIGTRAP was blocked") || !strings.HasPrefix(note, "perfloom: 2 hits are missing") {
+		t.Errorf("want one hit with no function, and then a note of two more:\n%s", o.stderr)
+	}
+}
+
 func TestWatchRefusals(t *testing.T) {
 	program := testenv.CProgram(t, "testdata/watched.c")
 	refuse(t, "a symbol, then --", "watch", "counter", program)
 	refuse(t, "executable's own symbol table", "watch", "nothing", "--", program)
+	refuse(t, `"0xzz" is not a 64-bit address`, "watch", "0xzz", "--", program)
 	refuse(t, "64 bytes of big take more than 4 watchpoints", "watch", "big", "--", program)
 	refuse(t, "none at offset 8", "watch", "counter", "--offset", "8", "--", program)
 }

@@ -1,8 +1,10 @@
 // cflags: -g -O1 -fPIE -pie -pthread
-// Four threads store to a variable 250 times each. With an argument, libc stores to another.
+// Four threads store to a variable 250 times each. An argument picks another script.
 #include <pthread.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 volatile long counter;
@@ -18,7 +20,15 @@ static void *worker(void *unused) {
 }
 
 int main(int argc, char **argv) {
-	if (argc > 1) {
+	if (argc > 1 && strcmp(argv[1], "blocked") == 0) { // three stores with signals blocked
+		sigset_t all;
+		sigfillset(&all);
+		sigprocmask(SIG_BLOCK, &all, NULL);
+		for (long i = 0; i < 3; i++) set_even(i);
+		sigprocmask(SIG_UNBLOCK, &all, NULL);
+		return 3;
+	}
+	if (argc > 1) { // libc stores to another variable, and an exec follows
 		strtod("1x", &rest);
 		execl(argv[0], argv[0], NULL);
 	}
