@@ -79,7 +79,7 @@ func list(r *report, pattern string) error {
 func matchesEntry(e event.Entry, pattern string) bool {
 	// A slash is no separator in a name.
 	plain := func(s string) string { return strings.ReplaceAll(strings.ToLower(strings.TrimSpace(s)), "/", "\x00") }
-	pattern = plain(pattern)
+	pattern = strings.ReplaceAll(plain(pattern), "[!", "[^") // the shell's spelling, which event lists take
 	for _, name := range []string{plain(e.Name), plain(e.Synonym)} {
 		if ok, _ := path.Match(pattern, name); ok || strings.Contains(name, pattern) {
 			return true

@@ -28,6 +28,9 @@ func TestList(t *testing.T) {
 	if got := listed(t, "SCHED:sched_process_*"); len(got) == 0 || !slices.Equal(got, dirs) {
 		t.Errorf("got %v, want %v", got, dirs)
 	}
+	if got := listed(t, "[!a-s]*-clock"); !slices.Equal(got, []string{"task-clock"}) {
+		t.Errorf("a negated class gives %v", got)
+	}
 	if got := listed(t, "software"); !slices.Contains(got, "page-faults") {
 		t.Errorf("the software events are %v", got)
 	}
