@@ -171,6 +171,7 @@ func TestHeadersAsEditorsSaveThem(t *testing.T) {
 	continued := toyWith(t, "LIMIT 7", "LIMIT \\\n7")
 	for name, save := range map[string]func(string) string{
 		"CRLF":             func(s string) string { return strings.ReplaceAll(s, "\n", "\r\n") },
+		"CR":               func(s string) string { return strings.ReplaceAll(s, "\n", "\r") },
 		"BOM":              func(s string) string { return "\ufeff" + s },
 		"no final newline": strings.TrimSpace,
 		"Latin-1 comment":  func(s string) string { return "/* \xe9 */" + s },
