@@ -108,7 +108,7 @@ func TestCgroupRemovedWhileInUse(t *testing.T) {
 	defer folder.Close()
 	w := holdWorkIn(t, dir, "tick=6")
 	c := openCounter(t, perf.Cgroup(dir), perf.CountOptions{}, tick)
-	s := openSampler(t, perf.Cgroup(dir), perf.SampleOptions{Processes: true}, tick)
+	s := openSampler(t, perf.Cgroup(dir), perf.SampleOptions{Processes: true}, tick2)
 	check(t, w.Run())
 	check(t, os.Remove(dir))
 
@@ -149,8 +149,8 @@ func TestMovedRoots(t *testing.T) {
 
 	wantRefusal(t, countErr(perf.Cgroup(filepath.Base(dir)), perf.CountOptions{}, tick), os.ErrNotExist, "/sys")
 	byCgroup := openCounter(t, perf.Cgroup(filepath.Base(dir)), perf.CountOptions{Roots: roots}, tick)
-	byProcess := openCounter(t, perf.Process(w.PID()), perf.CountOptions{Roots: roots}, tick)
-	s := openSampler(t, perf.Process(w.PID()), perf.SampleOptions{Processes: true, Roots: roots}, tick)
+	byProcess := openCounter(t, perf.Process(w.PID()), perf.CountOptions{Roots: roots}, tick2)
+	s := openSampler(t, perf.Process(w.PID()), perf.SampleOptions{Processes: true, Roots: roots}, tick3)
 	w.finish()
 	wantCount(t, byCgroup, 8)
 	wantCount(t, byProcess, 8)

@@ -37,7 +37,7 @@ func TestTargetsFollowWhatTheySay(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			w := holdWork(t, "tick=1 thread=10 child=100")
 			c := openCounter(t, test.target(w), perf.CountOptions{}, tick)
-			s := openSampler(t, test.target(w), perf.SampleOptions{}, tick)
+			s := openSampler(t, test.target(w), perf.SampleOptions{}, tick2)
 			check(t, w.Run())
 			wantCount(t, c, test.want)
 			if got := len(collect(t, s.Records(t.Context()))); got != int(test.want) {
@@ -222,9 +222,9 @@ func TestOnCPUs(t *testing.T) {
 	a, b := twoCPUs(t)
 	w := holdWork(t, fmt.Sprintf("cpu=%d tick=3 spin=5 cpu=%d thread=40 spin=20", a, b))
 	one := openCounter(t, w.OnCPUs(a), perf.CountOptions{}, tick)
-	each := openCounter(t, w.OnCPUs(b, a, b), perf.CountOptions{}, tick, faults)
+	each := openCounter(t, w.OnCPUs(b, a, b), perf.CountOptions{}, tick2, faults)
 	// As a hybrid machine's events are.
-	there, nowhere := tick, faults
+	there, nowhere := tick3, faults
 	there.CPUs, nowhere.CPUs = []int{b}, []int{1 << 14}
 	hybrid := openCounter(t, w.Cmd, perf.CountOptions{}, there, nowhere)
 	check(t, w.Run())
@@ -289,7 +289,7 @@ var unknownEvent = event.FromAttr("unknown", uapi.Attr{Type: uapi.PERF_TYPE_SOFT
 func TestOpenIsWholeUnlessPartial(t *testing.T) {
 	testenv.NoLeaks(t)
 	w := holdWork(t, "park=3 pause unpark=5").runToPause()
-	events := slices.Concat([]event.Event{faults}, event.Group(unknownEvent, tick, tick), event.Group(tick, unknownEvent, faults))
+	events := slices.Concat([]event.Event{faults}, event.Group(unknownEvent, tick, tick2), event.Group(tick3, unknownEvent, faults))
 	err := countErr(w.Cmd, perf.CountOptions{}, events...)
 	if e, ok := errors.AsType[*perf.OpenError](err); !ok || e.Event != unknownEvent.Name || e.TID != w.PID() || e.CPU != -1 {
 		t.Errorf("got %#v", err)
@@ -302,7 +302,7 @@ func TestOpenIsWholeUnlessPartial(t *testing.T) {
 		switch events[i].Name {
 		case unknownEvent.Name:
 			wantRefusal(t, r.Err, unix.ENOENT, "does not know this software event")
-		case tick.Name:
+		case tick.Name, tick2.Name, tick3.Name:
 			counted = counted && r.Raw == 15
 			fallthrough
 		default:

@@ -124,7 +124,7 @@ func (f *File) SetBPF(program int) error {
 // QueryBPF returns the ids of the BPF programs that are attached to the event's
 // tracepoint or probe.
 func (f *File) QueryBPF() ([]uint32, error) {
-	const header, room = uapi.SizeofQueryBPF / 4, 1024 // the kernel attaches at most 64
+	const header, room = uapi.SizeofQueryBPF / 4, 64 // the most that the kernel attaches, or lists
 	query := make([]uint32, header+room)
 	query[0] = room
 	if err := f.do("list BPF programs", func() error { return ioctlPointer(f.d.FD, uapi.PERF_EVENT_IOC_QUERY_BPF, &query[0]) }); err != nil {

@@ -46,7 +46,7 @@ func TestOpenKeepsTheAttr(t *testing.T) {
 	thread := perf.Thread(w.PID())
 	leader := openFile(t, thread, perf.OpenOptions{Disabled: true}, event.FromAttr("leader", attr))
 	member := openFile(t, thread, perf.OpenOptions{Group: leader}, tick)
-	family := openFile(t, w.Cmd, perf.OpenOptions{}, tick)
+	family := openFile(t, w.Cmd, perf.OpenOptions{}, tick2)
 	w.runToPause()
 	check(t, leader.Enable())
 	w.step()
@@ -58,7 +58,7 @@ func TestOpenKeepsTheAttr(t *testing.T) {
 	}
 
 	moved := member.Events()[0].Attr
-	moved.SetBPAddr(tickAddr + 8)
+	moved.SetBPAddr(tickAddr + 64)
 	check(t, errors.Join(member.Reset(), member.Modify(moved)))
 	w.finish()
 	if got := fileCounts(t, member)[0].Value; got != 0 {
@@ -89,7 +89,7 @@ func TestFileControlsItsRing(t *testing.T) {
 		}
 	}
 
-	ev, every := tick, tick
+	ev, every := tick, tick2
 	ev.Attr.SamplePeriod, every.Attr.SamplePeriod = 1000, 1
 	f := openFile(t, thread, perf.OpenOptions{Disabled: true}, ev)
 	check(t, errors.Join(f.SetOutput(owner), f.SetPeriod(1), f.Enable()))

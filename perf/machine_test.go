@@ -29,8 +29,8 @@ import (
 func TestCPUs(t *testing.T) {
 	w := holdWork(t, "cpu=0 tick=3 cpu=1 child=40")
 	all := openCounter(t, perf.CPUs(), perf.CountOptions{}, tick)
-	one := openCounter(t, perf.CPUs(1), perf.CountOptions{}, tick)
-	s := openSampler(t, perf.CPUs(), perf.SampleOptions{Processes: true}, tick)
+	one := openCounter(t, perf.CPUs(1), perf.CountOptions{}, tick2)
+	s := openSampler(t, perf.CPUs(), perf.SampleOptions{Processes: true}, tick3)
 	check(t, w.Run())
 	wantCount(t, all, 43)
 	wantCount(t, one, 40)
@@ -105,12 +105,13 @@ func TestMoreEventsThanCounters(t *testing.T) {
 
 func TestHardwareSamples(t *testing.T) {
 	needHardware(t)
-	w := holdWork(t, "loop=10000000")
+	w := holdWork(t, "loop=30000000")
+	const period = 10_000_000 // QEMU interrupts at most once a tick
 	ev := event.Instructions.UserOnly()
-	s := openSampler(t, perf.Thread(w.PID()), perf.SampleOptions{Period: 1000000}, ev)
+	s := openSampler(t, perf.Thread(w.PID()), perf.SampleOptions{Period: period}, ev)
 	c := openCounter(t, w.Cmd, perf.CountOptions{}, ev)
 	check(t, w.Run())
-	n, want := len(only[*record.Sample](collect(t, s.Drain()))), int(readings(t, c)[0].Raw/1000000)
+	n, want := len(only[*record.Sample](collect(t, s.Drain()))), int(readings(t, c)[0].Raw/period)
 	if n < want*9/10 || n > want || n == 0 {
 		t.Errorf("%d samples, want %d", n, want)
 	}
@@ -126,7 +127,7 @@ func TestCPUGoesOffline(t *testing.T) {
 	w := holdWork(t, "cpu=1 tick=5 cpu=0 pause tick=20 pause").runToPause()
 	first := holdWork(t, "cpu=1 tick=5")
 	group := openCounter(t, perf.CPUs(), perf.CountOptions{}, event.Group(faults, tick)...)
-	s := openSampler(t, perf.CPUs(), perf.SampleOptions{}, tick)
+	s := openSampler(t, perf.CPUs(), perf.SampleOptions{}, tick2)
 	check(t, first.Run())
 
 	// It goes just as it is about to be opened.
@@ -138,14 +139,16 @@ func TestCPUGoesOffline(t *testing.T) {
 		}
 		return open()
 	})
-	racing := openCounter(t, perf.CPUs(), perf.CountOptions{}, tick)
-	later := openCounter(t, perf.CPUs(), perf.CountOptions{}, tick)
+	racing := openCounter(t, perf.CPUs(), perf.CountOptions{}, tick3)
+	later := openCounter(t, perf.CPUs(), perf.CountOptions{}, faults)
 	wantRefusal(t, countErr(perf.CPUs(1), perf.CountOptions{}, faults), unix.ENODEV, "CPU 1 is offline")
 	check(t, errors.Join(s.Disable(), s.Enable()))
 	w.step()
 
 	wantCount(t, racing, 20)
-	wantCount(t, later, 20)
+	if d := later.Descriptors(); len(d) != 1 || d[0].CPU != 0 {
+		t.Errorf("opened %+v", d)
+	}
 	if r := readings(t, group)[1]; r.Raw != 25 {
 		t.Errorf("the group's member: %+v", r)
 	}

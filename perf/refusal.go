@@ -76,7 +76,7 @@ func (r *refusal) denied() bool { return r.errno == unix.EACCES || r.errno == un
 // even a partial open must fail.
 func (r *refusal) fatal() bool {
 	return slices.Contains([]unix.Errno{unix.EMFILE, unix.ENFILE, unix.ENOMEM, unix.EBADF}, r.errno) ||
-		r.errno == unix.ENOENT && r.cgroupRemoved()
+		r.errno == unix.ENOENT && r.cgroupUnusable()
 }
 
 func (r *refusal) explain() error {
@@ -143,7 +143,7 @@ func (r *refusal) opensWith(change func(*uapi.Attr)) bool {
 	return r.opens(ev, r.at)
 }
 
-func (r *refusal) cgroupRemoved() bool {
+func (r *refusal) cgroupUnusable() bool {
 	return r.at.cgroup != none && try(userDummy(), r.at) == unix.ENOENT
 }
 
@@ -160,7 +160,15 @@ func (r *refusal) whyDenied() (cause, remedy string) {
 
 	switch {
 	case bare == unix.EACCES && paranoid > 2:
-		return level("any use of perf events", 2)
+		// Such levels are Debian's and Ubuntu's, which CAP_PERFMON may not lift.
+		need := 2
+		if r.at.thread == none {
+			need = 0
+		} else if !attr.Flags.ExcludeKernel() {
+			need = 1
+		}
+		cause, remedy = level("any use of perf events", need)
+		return cause, strings.Replace(remedy, "CAP_PERFMON", "CAP_SYS_ADMIN", 1)
 	case bare == unix.EPERM:
 		return "a seccomp filter, such as a container's default, forbids perf_event_open", "allow it, or add the capability that does (docker run --cap-add PERFMON)"
 	case bare == unix.EACCES:
@@ -186,8 +194,12 @@ func (r *refusal) whyDenied() (cause, remedy string) {
 
 func (r *refusal) whyUnknown() (cause, remedy string) {
 	switch t := r.ev.Attr.Type; {
-	case r.cgroupRemoved():
+	case r.cgroupUnusable() && unix.Faccessat(r.at.cgroup, "cgroup.procs", unix.F_OK, 0) != nil:
 		return fmt.Sprintf("%v has been removed", r.plan), "look its path up again"
+	case r.cgroupUnusable():
+		// On v2 the kernel turns it on only along with the first other controller.
+		return fmt.Sprintf("the perf_event controller is not active in %v", r.plan),
+			"use the hierarchy that has it; on a bare cgroup v2 mount, first enable any controller in the root's cgroup.subtree_control"
 	case r.ev.Probe != "":
 		return fmt.Sprintf("there is no %q to probe", r.ev.Probe), "check the name of the function or file"
 	case t == uapi.PERF_TYPE_SOFTWARE:

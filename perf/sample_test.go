@@ -123,7 +123,7 @@ func TestRingsMergeInTimeOrder(t *testing.T) {
 	a, b := twoCPUs(t)
 	w := holdWork(t, strings.Repeat(fmt.Sprintf("cpu=%d tick=20 cpu=%d tick=20 ", a, b), 50))
 	ordered := openSampler(t, w.Cmd, perf.SampleOptions{WakeupEvents: 7, MaxDelay: 2 * time.Millisecond}, tick)
-	unordered := openSampler(t, w.Cmd, perf.SampleOptions{Unordered: true}, tick)
+	unordered := openSampler(t, w.Cmd, perf.SampleOptions{Unordered: true}, tick2)
 	check(t, w.Start())
 	all := collect(t, ordered.Records(t.Context()))
 	if len(all) != 2000 || !slices.IsSortedFunc(all, byTime) {

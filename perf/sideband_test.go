@@ -208,6 +208,8 @@ func TestReadRecords(t *testing.T) {
 	ev := tick
 	ev.Attr.Flags.SetInheritStat(true)
 	s := openSampler(t, w.Cmd, perf.SampleOptions{Period: 1 << 30}, ev)
+	// This keeps the kernel from swapping a child's events with its parent's, which write no record.
+	openCounter(t, perf.Thread(w.PID()), perf.CountOptions{}, faults)
 	check(t, w.Run())
 	sums := make(map[int]uint64)
 	for _, r := range only[*record.Read](collect(t, s.Records(t.Context()))) {
@@ -215,12 +217,16 @@ func TestReadRecords(t *testing.T) {
 			sums[r.PID] += r.Counts.Values[0].Value
 		}
 	}
-	// The kernel may swap a child's events with its parent's, which write no record.
-	if len(sums) == 0 {
-		t.Error("no READ record")
+	var major, minor int
+	release, _ := os.ReadFile("/proc/sys/kernel/osrelease")
+	if _, err := fmt.Sscanf(string(release), "%d.%d", &major, &minor); len(sums) == 0 && err == nil && major < 7 {
+		testenv.Unsupported(t, "Linux %d.%d writes no READ record at an exit", major, minor)
+	}
+	if len(sums) != 2 {
+		t.Errorf("READ records of %d children, want 2", len(sums))
 	}
 	for pid, sum := range sums {
-		if sum > 7 {
+		if sum != 7 {
 			t.Errorf("child %d counted %d", pid, sum)
 		}
 	}

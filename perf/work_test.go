@@ -22,11 +22,14 @@ import (
 	"github.com/perfloom/perfloom/perf/record"
 )
 
-// tickAddr is where testdata/work.c stores, and tick counts those stores.
+// tickAddr is where testdata/work.c stores, and tick counts those stores. So do
+// tick2 and tick3, since QEMU serves only one of the watchpoints on an address.
 const tickAddr = 0x20000000
 
 var (
 	tick   = event.Watchpoint(tickAddr, 8, event.Write).UserOnly()
+	tick2  = event.Watchpoint(tickAddr+8, 8, event.Write).UserOnly()
+	tick3  = event.Watchpoint(tickAddr+16, 8, event.Write).UserOnly()
 	faults = event.PageFaults.UserOnly()
 	clock  = event.TaskClock.UserOnly()
 )

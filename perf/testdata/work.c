@@ -1,7 +1,7 @@
 // cflags: -O1 -pthread -fno-omit-frame-pointer
 
-// work does what its arguments say, in order. A "tick" is one store to a fixed
-// address, which a watchpoint counts exactly on any machine.
+// work does what its arguments say, in order. A "tick" is one store to each of
+// three fixed addresses, which a watchpoint counts exactly on any machine.
 #define _GNU_SOURCE
 #include <linux/bpf.h>
 #include <pthread.h>
@@ -28,7 +28,7 @@ static pthread_attr_t small;
 
 __attribute__((noinline)) void *tick(void *n) {
 	for (long i = 0; i < (long)n; i++)
-		*WORD = i;
+		WORD[0] = i, WORD[1] = i, WORD[2] = i;
 	return NULL;
 }
 

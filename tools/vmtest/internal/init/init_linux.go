@@ -71,7 +71,8 @@ func mountAll() error {
 			return fmt.Errorf("mounting %s on %s: %w", m.kind, m.dir, err)
 		}
 	}
-	return nil
+	// The kernel gives new cgroups the perf_event controller only once another is enabled.
+	return os.WriteFile("/sys/fs/cgroup/cgroup.subtree_control", []byte("+pids"), 0)
 }
 
 // test runs one test binary. Meanwhile it reaps orphans, as tests expect of init.
