@@ -7,6 +7,7 @@ import (
 	"iter"
 	"os"
 	"os/exec"
+	"runtime"
 	"strconv"
 	"strings"
 	"syscall"
@@ -154,7 +155,7 @@ func TestOrdinaryUser(t *testing.T) {
 	b := NewBuilder(s.Events(), Options{})
 	for b.draft.Samples < 100 {
 		addAll(t, b, s.Drain())
-		heap()
+		runtime.GC()
 	}
 	if text := folded(t, b.Take(), ""); !strings.Contains(text, "runtime.gcBgMarkWorker") {
 		t.Errorf("a busy garbage collector is not in:\n%s", text)

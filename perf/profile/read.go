@@ -1,6 +1,7 @@
 package profile
 
 import (
+	"cmp"
 	"fmt"
 	"io/fs"
 	"slices"
@@ -34,8 +35,10 @@ func Read(r *perfdata.Reader, opts Options) (*Profile, error) {
 
 	*b.recording = newRecording(r.Features(), opts.Symbols.Roots)
 	d := b.draft
-	// File by file, so that none is read twice.
-	slices.SortStableFunc(d.inOrder, func(a, b *location) int { return strings.Compare(a.path(), b.path()) })
+	// File by file and in order, so that nothing is read twice.
+	slices.SortStableFunc(d.inOrder, func(a, b *location) int {
+		return cmp.Or(cmp.Compare(a.path(), b.path()), cmp.Compare(a.Address, b.Address))
+	})
 	for _, l := range d.inOrder {
 		if d.room < -b.opts.MaxBytes {
 			d.warn(fmt.Errorf("some addresses have no names, which would take more than %d bytes", b.opts.MaxBytes))
@@ -78,10 +81,14 @@ func (r *recording) identify(m *mapping) error {
 	if m.BuildID != "" || !r.foreign {
 		return nil
 	}
-	if inKernel := m.source.PID == -1 || path == "[vdso]"; !inKernel && r.hasFiles {
+	switch {
+	case m.source.PID == -1 || path == "[vdso]":
+	case r.hasFiles && path == "//anon": // its JIT map goes by the pid
+		return nil
+	case r.hasFiles:
 		m.source.PID, m.source.Inode = 0, 0 // neither holds for a copy
 		return nil
-	} else if !inKernel && m.source.Inode != 0 {
+	case m.source.Inode != 0:
 		return nil
 	}
 	return fmt.Errorf("what this machine has may be %w: there is no build id, and the recording's kernel is %q", symbol.ErrChanged, r.features.OSRelease)

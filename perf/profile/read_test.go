@@ -4,12 +4,16 @@ package profile
 
 import (
 	"encoding/json"
+	"errors"
 	"os"
 	"path/filepath"
 	"testing"
 
 	"github.com/perfloom/perfloom/internal/testenv"
+	"github.com/perfloom/perfloom/perf/event"
 	"github.com/perfloom/perfloom/perf/perfdata"
+	"github.com/perfloom/perfloom/perf/symbol"
+	"github.com/perfloom/perfloom/uapi"
 )
 
 func read(t *testing.T, path string, opts Options) (*Profile, error) {
@@ -20,6 +24,31 @@ func read(t *testing.T, path string, opts Options) (*Profile, error) {
 	}
 	defer r.Close()
 	return Read(r, opts)
+}
+
+// A recording with no build ids, from a kernel of unknown release, is named only from a copy of its files.
+func TestAnotherMachine(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "perf.data")
+	file, err := os.Create(path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	e := event.CPUClock
+	e.Attr.SampleType = uapi.PERF_SAMPLE_IP | uapi.PERF_SAMPLE_TID | uapi.PERF_SAMPLE_CALLCHAIN
+	w, err := perfdata.NewWriter(file, []perfdata.Event{{Event: e}}, perfdata.WriteOptions{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	err = errors.Join(w.Write(execs(7, "js")), w.Write(mapsAt(7, 0x1000, "//anon")), w.Write(hit(7, toKernel, kernel+0x100, toUser, 0x1010)), w.Close(), file.Close())
+	if err != nil {
+		t.Fatal(err)
+	}
+	for want, opts := range map[string]Options{"js;[anon];[kernel.kallsyms] 1": {}, "js;work;[kernel.kallsyms] 1": machine(t, smallMachine)} {
+		p, err := read(t, path, opts)
+		if wantFolded(t, p, "", want); err != nil || !errors.Is(errors.Join(p.Warnings...), symbol.ErrChanged) {
+			t.Errorf("error %v, warnings %v", err, p.Warnings)
+		}
+	}
 }
 
 func TestCorpus(t *testing.T) {

@@ -46,6 +46,7 @@ func (s *section) holds(addr uint64) bool {
 const (
 	maxHeaderBytes = 8 << 20 // of program and section headers, section names and notes
 	maxSections    = 1 << 14
+	maxSegments    = 1 << 10
 )
 
 var errNotELF = errors.New("not an ELF file")
@@ -74,8 +75,8 @@ func parseELF(r io.ReaderAt, size int64) (*elfFile, error) {
 	switch {
 	case c.bad:
 		return nil, fmt.Errorf("ELF header: %w", errDamaged)
-	case shNum > maxSections:
-		return nil, fmt.Errorf("%d sections, and the limit is %d", shNum, maxSections)
+	case shNum > maxSections || phNum > maxSegments:
+		return nil, fmt.Errorf("%d sections and %d segments, and the limits are %d and %d", shNum, phNum, maxSections, maxSegments)
 	}
 	if err := e.parseSegments(phOff, phSize, phNum, &mem); err != nil {
 		return nil, fmt.Errorf("program headers: %w", err)

@@ -82,9 +82,14 @@ func (t *symtab) addELF(from elfSyms, mem *budget) error {
 	}
 	t.syms = slices.Grow(t.syms, int(from.len()))
 	var source uint32
+	// Names may share their bytes, so without a limit a small file could take any time.
+	text := budget(16*uint64(len(from.names)) + 256*from.len())
 	for i := range from.len() {
 		in := from.get(i)
 		name, kind, sec := stringAt(from.names, in.name), elf.ST_TYPE(in.info), from.e.sectionAt(in.section)
+		if text.take(uint64(len(name)), 1) != nil {
+			return errDamaged
+		}
 		if kind == elf.STT_FILE {
 			source = 0
 			if len(name) > 0 {

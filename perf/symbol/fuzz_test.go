@@ -5,6 +5,7 @@ package symbol
 import (
 	"bytes"
 	"encoding/binary"
+	"errors"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
@@ -126,6 +127,13 @@ func FuzzText(f *testing.F) {
 			query(t, file)
 		}
 	})
+}
+
+func TestSymbolsThatShareOneLongName(t *testing.T) {
+	table := elfSyms{e: &elfFile{word: 8}, entries: make([]byte, 24*10_000), names: bytes.Repeat([]byte("x"), maxName)}
+	if err := new(symtab).addELF(table, new(budget(fuzzBudget))); !errors.Is(err, errDamaged) {
+		t.Errorf("got %v", err)
+	}
 }
 
 func TestDamagedFiles(t *testing.T) {

@@ -1,6 +1,7 @@
 package symbol
 
 import (
+	"bytes"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -60,7 +61,7 @@ func loadGoTable(e *elfFile, mem *budget) (*goTable, error) {
 		return nil, err
 	}
 	t := &goTable{big: e.big}
-	module, ok := t.findModule(e, data, *mem)
+	module, ok := t.findModule(e, data)
 	if !ok {
 		return nil, errors.New("no function table of Go 1.18 or later")
 	}
@@ -107,7 +108,8 @@ func relocated(e *elfFile, s *section, mem budget) ([]byte, error) {
 
 // findModule returns the words of runtime.moduledata, which starts with
 // pointers to a header and to the names just after it.
-func (t *goTable) findModule(e *elfFile, data []byte, mem budget) (module [moduleWords]uint64, ok bool) {
+func (t *goTable) findModule(e *elfFile, data []byte) (module [moduleWords]uint64, ok bool) {
+	mem := budget(1 << 20) // for the headers of false leads
 	for c := at(data, 0, e.big); c.more(); c.bytes(e.word) {
 		words := c
 		header, names, length, capacity := words.uint(e.word), words.uint(e.word), words.uint(e.word), words.uint(e.word)
@@ -183,9 +185,10 @@ func (t *goTable) find(addr uint64) (goFunc, bool) {
 }
 
 func (t *goTable) lookup(name string) (Symbol, bool) {
+	whole := append([]byte(name), 0)
 	for i := uint64(0); t != nil && i < t.count; i++ {
 		// An ABI wrapper has the name of the function it wraps, and comes later.
-		if f := t.function(i); string(f.name()) == name {
+		if f := t.function(i); bytes.HasPrefix(at(t.names, f.field(funcName), t.big).b, whole) {
 			return f.symbol(), true
 		}
 	}

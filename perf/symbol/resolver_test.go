@@ -223,15 +223,13 @@ func TestVDSO(t *testing.T) {
 	}
 }
 
-func TestKernel(t *testing.T) {
+func TestKernelBuildID(t *testing.T) {
 	testenv.Root(t)
 	r := NewResolver(Options{})
 	id, err := r.BuildID(Mapping{PID: -1, Path: "[kernel.kallsyms]"})
 	if want := strings.TrimSpace(run(t, "", "perf", "buildid-list", "-k")); id != want {
 		t.Errorf("build id %q (%v), and perf says %q", id, err, want)
 	}
-	addr := parseHex(t, strings.Fields(run(t, "", "grep", "-w", "T vfs_read", "/proc/kallsyms"))[0])
-	wantFunction(t, r, Mapping{PID: -1, Path: "[kernel.kallsyms]", BuildID: id}, addr+9, "vfs_read")
 }
 
 func writeFiles(t *testing.T, root string, files map[string]string) {

@@ -1,3 +1,5 @@
+//go:build !guest
+
 // Needs no headers and no library, so it builds for any target and stays small.
 volatile int sink;
 

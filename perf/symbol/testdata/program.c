@@ -1,3 +1,5 @@
+//go:build !guest
+
 // Prints where its symbols are, then waits for its input to end.
 #include <stdio.h>
 #include <stdlib.h>

@@ -1,3 +1,5 @@
+//go:build !guest
+
 // A second file for program.c, with a local variable of the same name.
 static volatile short twin = 2;
 
