@@ -123,7 +123,7 @@ func (c *memo) span(end int) {
 }
 
 // minSplit is the shortest run that has to earn its entry.
-const minSplit = 3
+const minSplit = 4
 
 // admit reports whether an unknown token is worth an entry. Most long runs that
 // come once never come again, so it must have missed before. A few are let in

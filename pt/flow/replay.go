@@ -7,8 +7,8 @@ import "math/bits"
 // before anything asks.
 type journal struct {
 	entries [journalSize]uint32
-	n       int
-	applied int // how many of them the call stack has seen
+	n       uint
+	applied uint // how many of them the call stack has seen
 }
 
 const journalSize = 1 << 13
@@ -25,7 +25,7 @@ func (c *memo) known(b []byte, t *token) bool {
 	}
 	// No token is empty, so the journal has room for all that start in b.
 	start := c.in.pos
-	b = b[:min(len(b), start+journalSize-c.journal.n)]
+	b = b[:min(len(b), start+journalSize-int(c.journal.n))]
 	for at := (cursor{pos: start, size: t.size, key: key{t.text, c.state}}); ; {
 		c.replay(b, &at)
 		if at.pos != c.in.pos {
@@ -62,13 +62,12 @@ const reach = 8 + window
 // Two chains of loads run side by side, and set its pace: from one token's bytes
 // to the next token's, and from one state's slot to the next state's.
 func (c *memo) replay(b []byte, at *cursor) {
-	slots, entries := c.table.slots, c.table.entries
-	pos, size, k, n := at.pos, at.size, at.key, c.journal.n
+	k, end := at.key, at.pos+at.size
 	at.ask = slot{}
 	for i := home(k.text, k.state); ; {
-		s := slots[uint(i)&uint(len(slots)-1)]
-		e := &entries[s.entry]
-		if e.state != k.state || e.text != k.text {
+		s := c.table.slots[i&c.table.mask]
+		e := &c.table.entries[s.entry]
+		if e.state != k.state || e.run != k.run || e.head != k.head {
 			if i++; s.entry != 0 {
 				continue
 			}
@@ -79,26 +78,29 @@ func (c *memo) replay(b []byte, at *cursor) {
 			break
 		}
 		c.table.hit(e, s.entry)
-		c.journal.entries[n] = s.entry
-		n, pos, k.state = n+1, pos+size, s.next
-		if pos > len(b)-reach {
+		c.journal.entries[c.journal.n%journalSize] = s.entry
+		c.journal.n++
+		at.pos, k.state = end, s.next
+		if end < 0 || end > len(b)-reach {
 			break
 		}
 
 		// This is forms.cut without its checks. What they would catch, such as an
 		// escape that passes for part of the run, gives a text that is in no entry.
-		w := (*[reach]byte)(b[pos:][:reach])
-		word, skip := le.Uint64(w[:]), 0
+		w := (*[window]byte)(b[end:][:window])
+		word := le.Uint64(w[:])
 		if word == 0 {
-			word, skip = le.Uint64(w[8:]), 8
+			end += 8
+			w = (*[window]byte)(b[end:][:window])
+			word = le.Uint64(w[:])
 		}
-		nrun := bits.TrailingZeros64(word&ones|lastRun) >> 3 & 7
-		opcode := byte(word >> (8 * nrun))
-		k.text = text{word & c.forms.runMask[nrun], le.Uint64(w[skip+nrun:]) & c.forms.quickMask[opcode]}
-		size = skip + nrun + int(c.forms.quickSize[opcode])
+		shift := bits.TrailingZeros64(word&ones|lastRun) & 0x38
+		opcode := byte(word >> shift)
+		k.text = text{word & c.forms.runMask[shift/8], le.Uint64(w[shift/8:]) & c.forms.quickMask[opcode]}
+		end += shift/8 + int(c.forms.quickSize[opcode])
 		i = home(k.text, k.state)
 	}
-	at.pos, at.size, at.key.state, c.journal.n = pos, size, k.state, n
+	at.size, at.key.state = end-at.pos, k.state
 }
 
 // catchUp brings the call stack up to date with the journal.

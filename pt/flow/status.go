@@ -22,17 +22,21 @@ func (fs *forms) cutStatus(b []byte) token {
 		fs.status = t
 		copy(fs.statusBytes[:], b[:t.size])
 	}
+	if t.size == len(psbBytes) {
+		return t
+	}
 	// While tracing is off, some processors write one PSB+ after another. A PSB+
 	// that repeats the one before it does nothing.
-	for n := t.size; n > len(psbBytes) && t.size < maxRepeats && bytes.HasPrefix(b[t.size:], b[:n]); {
-		t.size += n
+	t.size += padding(b[t.size:min(len(b), maxStatus)])
+	for first := b[:t.size]; t.size < maxRepeats && bytes.HasPrefix(b[t.size:], first); {
+		t.size += len(first)
 	}
 	return t
 }
 
-// parseStatus returns the token at a PSB. That is the whole PSB+, and the padding
-// after it, if it has nothing that matters but one each of FUP, MODE.Exec and
-// MODE.TSX. Their order does not matter.
+// parseStatus returns the token at a PSB. That is the whole PSB+, if it has
+// nothing that matters but one each of FUP, MODE.Exec and MODE.TSX. Their order
+// does not matter.
 func (fs *forms) parseStatus(b []byte) token {
 	const (
 		whole     = 1 << 16 // the places in head, after the PSB's opcode
@@ -63,7 +67,7 @@ func (fs *forms) parseStatus(b []byte) token {
 			t.head |= word & f.mask << (modeShift + w[1]>>5*16) // by leaf: MODE.Exec, then MODE.TSX
 		case f.kind == pt.PSBEND:
 			t.head |= whole
-			return token{text: t, size: i + padding(b[i:min(len(b), maxStatus)])}
+			return token{text: t, size: i}
 		default:
 			i = last + 1
 		}

@@ -46,6 +46,7 @@ const asks = 1 << 31
 // A table maps keys to entries, by open addressing.
 type table struct {
 	slots   []slot
+	mask    uint32  // len(slots)-1
 	entries []entry // the first is a blank, which matches no key
 	lists   []listing
 	calls   []uint64
@@ -53,6 +54,7 @@ type table struct {
 
 	touched  []uint32 // the entries that have hits, with room for all
 	ntouched int
+	drains   uint8
 }
 
 // sparseness is the least number of slots per entry. More would spare
@@ -60,7 +62,7 @@ type table struct {
 const sparseness = 2
 
 func newTable() table {
-	return table{slots: make([]slot, minSlots), entries: make([]entry, 1)}
+	return table{slots: make([]slot, minSlots), mask: minSlots - 1, entries: make([]entry, 1)}
 }
 
 // size returns the bytes that the table holds.
@@ -69,32 +71,39 @@ func (t *table) size() int {
 		sizeOf(t.touched) + t.states.size()
 }
 
-// list returns the edges of an entry.
-func (t *table) list(e *entry) []listing {
-	return t.lists[e.edges:][:e.nedges]
+// take clears the hits of an entry. It returns them, the number of edges that they
+// come to, and the entry's edges.
+func (t *table) take(index uint32) (hits, total uint64, list []listing) {
+	e := &t.entries[index]
+	hits, e.hits = uint64(e.hits), 0
+	return hits, hits * uint64(e.total), t.lists[e.edges:][:e.nedges]
 }
 
 // hit counts a use of e, the entry with the given index.
 func (t *table) hit(e *entry, index uint32) {
-	t.touched[t.ntouched] = index
-	first := 0
 	if e.hits == 0 {
-		first = 1 // The compiler needs no branch for this.
+		t.touched[t.ntouched] = index
+		t.ntouched++
 	}
-	t.ntouched += first
 	e.hits++
 }
 
-// busy is how many hits make an entry worth moving.
-const busy = 16
-
-// promote moves an entry to the slot where its search starts, if the entry that
-// is there has fewer hits.
-func (t *table) promote(e *entry) {
-	first := &t.slots[home(e.text, e.state)&uint32(len(t.slots)-1)]
-	if t.entries[first.entry].hits < e.hits {
-		s := t.find(key{e.text, e.state})
-		*first, *s = *s, *first
+// tidy now and then moves entries with many hits to the slots where their
+// searches start. Each collision costs a mispredicted branch.
+func (t *table) tidy() {
+	const every, many = 8, 3
+	if t.drains++; t.drains%every != 1 {
+		return
+	}
+	for _, i := range t.touched[:t.ntouched] {
+		e := &t.entries[i]
+		if e.hits < many {
+			continue
+		}
+		if first := &t.slots[home(e.text, e.state)&t.mask]; t.entries[first.entry].hits < e.hits {
+			s := t.find(key{e.text, e.state})
+			*first, *s = *s, *first
+		}
 	}
 }
 
@@ -114,7 +123,7 @@ func home(t text, state uint32) uint32 {
 // find returns the slot of k, or the free slot where it belongs.
 func (t *table) find(k key) *slot {
 	for i := home(k.text, k.state); ; i++ {
-		s := &t.slots[i&uint32(len(t.slots)-1)]
+		s := &t.slots[i&t.mask]
 		if e := &t.entries[s.entry]; s.entry == 0 || e.state == k.state && e.text == k.text {
 			return s
 		}
@@ -141,12 +150,12 @@ func (t *table) grow() {
 		next[s.entry] = s.next
 	}
 	t.slots = make([]slot, 2*len(t.slots))
-	mask := uint32(len(t.slots) - 1)
+	t.mask = uint32(len(t.slots) - 1)
 	for index := 1; index < len(t.entries); index++ {
 		e := &t.entries[index]
-		i := home(e.text, e.state) & mask
+		i := home(e.text, e.state) & t.mask
 		for t.slots[i].entry != 0 {
-			i = (i + 1) & mask
+			i = (i + 1) & t.mask
 		}
 		t.slots[i] = slot{uint32(index), next[index]}
 	}

@@ -55,48 +55,39 @@ func (s sink) add(e Edge, index uint32, n uint64) {
 
 // drain moves the hits of a table's entries into s, as edges, and returns the
 // number of edges.
-func (t *tally) drain(from *table, s sink) (sum uint64) {
+func (t *tally) drain(from *table, s sink) uint64 {
+	from.tidy()
+	touched := from.touched[:from.ntouched]
+	from.ntouched = 0
 	switch {
 	case s.bytes != nil:
-		drainCells(from, s.bytes)
+		return drainCells(from, touched, s.bytes)
 	case s.words != nil:
-		drainCells(from, s.words)
-	case s.counts != nil:
-		t.drainCounts(from, s.counts)
+		return drainCells(from, touched, s.words)
 	}
-	for _, i := range from.touched[:from.ntouched] {
-		e := &from.entries[i]
-		sum += uint64(e.hits) * uint64(e.total)
-		if e.hits >= busy {
-			from.promote(e)
-		}
-	}
-	for _, i := range from.touched[:from.ntouched] {
-		from.entries[i].hits = 0
-	}
-	from.ntouched = 0
-	return sum
+	return t.drainCounts(from, touched, s.counts)
 }
 
-func drainCells[T cell](from *table, cells []T) {
+func drainCells[T cell](from *table, touched []uint32, cells []T) (sum uint64) {
 	if len(cells) == 0 {
-		return // never, but it spares the loop a bounds check
+		return 0 // never, but it spares the loop a bounds check
 	}
-	for _, i := range from.touched[:from.ntouched] {
-		e := &from.entries[i]
-		hits := uint64(e.hits)
-		for _, l := range from.list(e) {
+	for _, i := range touched {
+		hits, total, list := from.take(i)
+		sum += total
+		for _, l := range list {
 			addToCell(cells, l.index, hits*uint64(uint8(l.times)))
 		}
 	}
+	return sum
 }
 
-func (t *tally) drainCounts(from *table, counts map[Edge]uint64) {
+func (t *tally) drainCounts(from *table, touched []uint32, counts map[Edge]uint64) (sum uint64) {
 	t.counts = append(t.counts, make([]uint64, len(t.edges)-len(t.counts))...)
-	for _, i := range from.touched[:from.ntouched] {
-		e := &from.entries[i]
-		hits := uint64(e.hits)
-		for _, l := range from.list(e) {
+	for _, i := range touched {
+		hits, total, list := from.take(i)
+		sum += total
+		for _, l := range list {
 			place := l.times >> 8
 			if t.counts[place] == 0 {
 				t.touched = append(t.touched, place)
@@ -105,10 +96,13 @@ func (t *tally) drainCounts(from *table, counts map[Edge]uint64) {
 		}
 	}
 	for _, place := range t.touched {
-		counts[t.ids.keys[place]] += t.counts[place]
+		if counts != nil {
+			counts[t.ids.keys[place]] += t.counts[place]
+		}
 		t.counts[place] = 0
 	}
 	t.touched = t.touched[:0]
+	return sum
 }
 
 type cell interface{ uint8 | uint16 }
