@@ -140,8 +140,21 @@ type watchLine struct {
 	Function text    `json:"function"`
 	File     text    `json:"file,omitempty"`
 	Line     int     `json:"line,omitempty"`
-	TID      int     `json:"tid"`
-	Async    bool    `json:"async,omitempty"` // the PC is not the access's
+	// InlinedIn is the outermost function, which says more where the innermost is an atomic store.
+	InlinedIn text `json:"inlined_in,omitempty"`
+	TID       int  `json:"tid"`
+	Async     bool `json:"async,omitempty"` // the PC is not the access's
+}
+
+func newWatchLine(hit perf.Hit, frames []symbol.Frame) watchLine {
+	l := watchLine{Addr: address(hit.Addr), PC: address(hit.PC), TID: hit.TID, Async: hit.Async}
+	if len(frames) > 0 {
+		l.Function, l.File, l.Line = text(frames[0].Function), text(frames[0].File), frames[0].Line
+	}
+	if len(frames) > 1 {
+		l.InlinedIn = text(frames[len(frames)-1].Function)
+	}
+	return l
 }
 
 // printHits reports until the command has exited.
@@ -158,14 +171,14 @@ func printHits(r *report, trap *perf.Trapper, sites *sites) error {
 		if errors.Is(err, io.EOF) {
 			return printDropped(r, trap)
 		}
-		var at symbol.Frame
-		if err == nil && !hit.Async {
-			at, err = sites.of(hit)
-		}
-		if err == nil {
-			err = watchLine{address(hit.Addr), address(hit.PC), text(at.Function), text(at.File), at.Line, hit.TID, hit.Async}.print(r)
-		}
 		if err != nil {
+			return err
+		}
+		frames, err := sites.of(hit)
+		if err != nil {
+			return err
+		}
+		if err := newWatchLine(hit, frames).print(r); err != nil {
 			return err
 		}
 	}
@@ -178,6 +191,9 @@ func (l watchLine) print(r *report) error {
 	r.printf("tid %d  addr %v  pc %v  %v", l.TID, l.Addr, l.PC, cmp.Or(l.Function, "?"))
 	if l.File != "" {
 		r.printf("  %v:%d", l.File, l.Line)
+	}
+	if l.InlinedIn != "" {
+		r.printf("  inlined in %v", l.InlinedIn)
 	}
 	if l.Async {
 		r.printf("  (while SIGTRAP was blocked; the pc is where it was unblocked)")

@@ -12,6 +12,7 @@ import (
 
 type watchObject struct {
 	Addr, PC, Function, File string
+	InlinedIn                string `json:"inlined_in"`
 	Line, TID                int
 }
 
@@ -56,6 +57,13 @@ func TestWatchBlamesNoFunctionForALateSignal(t *testing.T) {
 	hit, note, _ := strings.Cut(o.stderr, "\n")
 	if !strings.Contains(hit, "  ?  (while SIGTRAP was blocked") || !strings.HasPrefix(note, "perfloom: 2 hits are missing") {
 		t.Errorf("want one hit with no function, and then a note of two more:\n%s", o.stderr)
+	}
+}
+
+func TestWatchNamesWhereAStoreIsInlined(t *testing.T) {
+	o := runWatch(t, "counter", "--json", "--", testenv.CProgram(t, "testdata/watched.c"), "inline")
+	if hits := objects[watchObject](t, o.stderr); len(hits) != 1 || hits[0].Function != "set_inline" || hits[0].InlinedIn != "main" {
+		t.Errorf("got %+v, want set_inline in main", hits)
 	}
 }
 

@@ -26,11 +26,12 @@ func followSites(resolver *symbol.Resolver, cmd *perf.Cmd) (*sites, error) {
 
 func (s *sites) close() { s.sideBand.Close() }
 
-// of returns the innermost frame at a hit's access, which is empty if it has no name.
-func (s *sites) of(hit perf.Hit) (symbol.Frame, error) {
+// of returns the frames at a hit's access, innermost first, or none if it has
+// no name. They are valid until the next call.
+func (s *sites) of(hit perf.Hit) ([]symbol.Frame, error) {
 	for rec, err := range s.sideBand.Drain() {
 		if err != nil {
-			return symbol.Frame{}, err
+			return nil, err
 		}
 		if comm, ok := rec.(*record.Comm); ok && comm.Exec() && comm.Time != 0 {
 			s.replaced = true
@@ -44,14 +45,11 @@ func (s *sites) of(hit perf.Hit) (symbol.Frame, error) {
 		pc-- // it is past the access
 	}
 	m := s.tracker.Find(s.pid, record.ModeUser, pc)
-	if m == nil {
-		return symbol.Frame{}, nil
+	if m == nil || hit.Async { // a late signal's PC is not the access's
+		return nil, nil
 	}
 	// An error only says why there is no name.
 	s.frames, _ = s.resolver.AppendFrames(s.frames[:0],
 		symbol.Mapping{PID: s.pid, Start: m.Start, End: m.End, Offset: m.Offset, Path: m.Path, BuildID: m.BuildID, Inode: m.Inode}, pc)
-	if len(s.frames) == 0 {
-		return symbol.Frame{}, nil
-	}
-	return s.frames[0], nil
+	return s.frames, nil
 }

@@ -14,6 +14,8 @@ char big[64];
 __attribute__((noinline)) void set_even(long n) { counter = n; }
 __attribute__((noinline)) void set_odd(long n) { counter = -n; }
 
+static inline __attribute__((always_inline)) void set_inline(void) { counter = 1; }
+
 static void *worker(void *unused) {
 	for (long i = 0; i < 250; i++) (i % 2 ? set_odd : set_even)(i);
 	return unused;
@@ -26,6 +28,10 @@ int main(int argc, char **argv) {
 		sigprocmask(SIG_BLOCK, &all, NULL);
 		for (long i = 0; i < 3; i++) set_even(i);
 		sigprocmask(SIG_UNBLOCK, &all, NULL);
+		return 3;
+	}
+	if (argc > 1 && strcmp(argv[1], "inline") == 0) {
+		set_inline();
 		return 3;
 	}
 	if (argc > 1) { // libc stores to another variable, and an exec follows
