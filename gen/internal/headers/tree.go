@@ -92,7 +92,7 @@ func findFamilies(root string) (map[string]string, error) {
 		}
 	}
 	if len(found) == 0 {
-		return nil, fmt.Errorf("%s holds no asm folder for any architecture of Go", root)
+		return nil, fmt.Errorf("%s holds no asm folder for any architecture of Go; if it is the kernel's source, run \"make headers_install\" there and name usr/include", root)
 	}
 	return found, nil
 }

@@ -155,7 +155,7 @@ func checkLayout(s model.Struct) error {
 		case f.Offset < end:
 			return unsupported(f.Pos, "bitfields that share their word with another field of %s", s.CName)
 		case f.Offset%f.Type.Size != 0 || s.Size%f.Type.Size != 0 || f.End() > s.Size:
-			return unsupported(f.Pos, "the packed layout of %s on some architecture", s.CName)
+			return unsupported(f.Pos, "the packed layout of %s on some architecture (386 packs a __u64 that has no padding before it)", s.CName)
 		}
 		end = f.End()
 	}
