@@ -43,11 +43,12 @@ func storeWordTimes(i, times int) {
 func openTrap(t *testing.T, target perf.Target, opts perf.TrapOptions, events ...event.Event) *perf.Trapper {
 	t.Helper()
 	trap, err := perf.Trap(target, opts, events...)
-	if errors.Is(err, errors.ErrUnsupported) {
+	switch {
+	case errors.Is(err, errors.ErrUnsupported):
 		testenv.Unsupported(t, "%v", err)
-	} else if errors.Is(err, os.ErrPermission) {
+	case errors.Is(err, os.ErrPermission):
 		testenv.Missing(t, "%v", err)
-	} else if err != nil {
+	case err != nil:
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { trap.Close() })
