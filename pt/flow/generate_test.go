@@ -97,7 +97,7 @@ func generate(seed uint64, n int) (*cpu, *Image) {
 	rng := rand.New(rand.NewPCG(seed, 1))
 	coin := func() bool { return rng.IntN(2) == 0 }
 	c := &cpu{
-		rng: rng, compress: coin(), defers: coin(), long: coin() && coin(), timed: coin(), pads: coin(), eventful: coin(),
+		rng: rng, compress: coin(), defers: coin(), long: rng.IntN(4) == 0, timed: coin(), pads: coin(), eventful: coin(),
 		psbPeriod: 64 << rng.IntN(8), wide: true,
 	}
 	img := new(Image)

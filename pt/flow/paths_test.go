@@ -11,8 +11,12 @@ import (
 
 // A step is a copy of a decoder's step that can be compared.
 type step struct {
-	event Event
-	block string
+	event Event // for a block, only what it has in common with one
+
+	first       Instruction
+	n           int
+	edge        Edge
+	speculative bool
 }
 
 func stepsOf(d *Decoder) (steps []step) {
@@ -23,8 +27,8 @@ func stepsOf(d *Decoder) (steps []step) {
 		}
 		b := d.Block()
 		e, _ := b.Edge()
-		s := le.AppendUint64(le.AppendUint64(le.AppendUint64(nil, e.From), b.Instructions[0].Addr), uint64(len(b.Instructions)))
-		steps = append(steps, step{Event{Mode: b.Mode, Space: b.Space, Offset: b.Offset, Time: b.Time}, fmt.Sprint(b.Speculative) + string(s)})
+		where := Event{Mode: b.Mode, Space: b.Space, Offset: b.Offset, Time: b.Time}
+		steps = append(steps, step{where, b.Instructions[0], len(b.Instructions), e, b.Speculative})
 	}
 	return steps
 }
@@ -82,8 +86,12 @@ func checkEqual[T comparable](t testing.TB, what string, got, want []T) {
 	}
 }
 
-// cutUp returns trace in pieces of random lengths, some of them tiny.
+// cutUp returns trace in pieces of random lengths, some of them tiny, or a short
+// trace byte by byte.
 func cutUp(trace []byte) (pieces [][]byte) {
+	if len(trace) < 100 {
+		return slices.Collect(slices.Chunk(trace, 1))
+	}
 	rng := rand.New(rand.NewPCG(uint64(len(trace)), 0))
 	for len(trace) > 0 {
 		n := min(rng.IntN(1<<rng.IntN(12)+1), len(trace))
@@ -156,11 +164,12 @@ func checkCoverage(t testing.TB, traces [][]byte, img *Image, opts Options, fact
 		*b, *w = max(*b+1, *b), max(*w+1, *w)
 	}
 	for _, f := range facts {
-		if f.what == Gap {
+		switch f.what {
+		case Gap:
 			want.gaps++
-		} else if f.what == Overflow {
+		case Overflow:
 			want.overflows++
-		} else {
+		default:
 			continue
 		}
 		wantFirst = append(wantFirst, f)

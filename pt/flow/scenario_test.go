@@ -1,6 +1,7 @@
 package flow
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -334,6 +335,16 @@ var gapScenarios = []scenario{{
 	trace: func(w *writer) { w.tnt("t"); w.TIP(0x1002); w.off() },
 	want:  "0 0 [loop 0] 2 [disable 2]",
 }, {
+	name:  "the trace ends before a deferred TIP",
+	code:  nop + jmpRAX,
+	trace: func(w *writer) { w.tnt("t") },
+	want:  "0 1 [mismatch 1]",
+}, {
+	name:  "a jump to itself, and no way out of it",
+	code:  jmp(-2),
+	trace: func(w *writer) { w.off() },
+	want:  "0 0 [loop 0] [disable]",
+}, {
 	name:  "a malformed packet",
 	code:  jz(0) + syscall,
 	trace: func(w *writer) { w.tnt("t"); w.insert("\x05\x04"); w.psb(0x1002); w.off() },
@@ -449,9 +460,32 @@ func TestEndlessCode(t *testing.T) {
 	w.psb(0x1000)
 	w.tnt("t")
 	res := NewCoverage(&img, Options{}).Count(w.Bytes(), nil)
-	if res.Gaps != 1 || causeOf(res.First[0].Err) != ErrLoop || res.First[0].IP != 0x2000+16<<20 {
+	if res.Gaps != 1 || !errors.Is(res.First[0].Err, ErrLoop) || res.First[0].IP != 0x2000+16<<20 {
 		t.Errorf("got %+v, want a gap after 16 MiB", res)
 	}
+}
+
+func TestEventPayloads(t *testing.T) {
+	s := scenario{code: ptwrite + syscall + syscall, trace: func(w *writer) {
+		w.PTW(0xabc, false, false)
+		w.PIP(0x5000, false)
+		w.ModeExec(false, true, false)
+		w.TIP(0x1006)
+		w.TIPPGD(0x2000)
+	}}
+	trace, img := s.build()
+	var got []string
+	for d := NewDecoder(trace, img, Options{}); d.Next(); {
+		if e := d.Event(); e != nil && d.Block() == nil {
+			got = append(got, strings.Replace(e.String(), e.Packet.String(), "PACKET", 1))
+			if payload, _, _ := e.Packet.PTW(); (e.Kind == Write) != (payload == 0xabc) {
+				t.Errorf("%v has the payload %#x", e, payload)
+			}
+		}
+	}
+	checkEqual(t, "events", got, []string{
+		"ptwrite at 0x1000: PACKET", "mode at 0x1006: 32-bit", "space at 0x1006: cr3 0x5000, vmcs 0x0", "disable at 0x1006 to 0x2000",
+	})
 }
 
 func TestErrataFor(t *testing.T) {

@@ -13,6 +13,7 @@ import (
 	"reflect"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"unsafe"
 
@@ -48,6 +49,19 @@ func TestSimulatedPaths(t *testing.T) {
 				t.Errorf("%s with %+v: the flow is not the one that was single-stepped", name, opts)
 			}
 		}
+	}
+}
+
+func TestParallelStopsEarly(t *testing.T) {
+	testenv.NoLeaks(t)
+	img, trace := countdown()
+	var calls atomic.Int32
+	first := func(d *flow.Decoder) bool { calls.Add(1); return d.Next() }
+	for range flow.Parallel(bytes.Repeat(trace, 200_000), img, flow.Options{Workers: 2}, first) {
+		break
+	}
+	if n := calls.Load(); n == 0 || n > 4 {
+		t.Errorf("two workers decoded %d pieces for one result", n)
 	}
 }
 
