@@ -3,7 +3,6 @@
 package pt_test
 
 import (
-	"io"
 	"os"
 	"slices"
 	"testing"
@@ -20,7 +19,11 @@ func guardedPage(t *testing.T) []byte {
 	if err != nil {
 		t.Fatal(err)
 	}
-	t.Cleanup(func() { unix.Munmap(pages) })
+	t.Cleanup(func() {
+		if err := unix.Munmap(pages); err != nil {
+			t.Error(err)
+		}
+	})
 	page := pages[size : 2*size : 2*size]
 	if err := unix.Mprotect(page, unix.PROT_READ|unix.PROT_WRITE); err != nil {
 		t.Fatal(err)
@@ -59,7 +62,7 @@ func TestWritesOnlyItsBatch(t *testing.T) {
 				const margin = 80
 				memory := make([]pt.Packet, margin+size+margin)
 				d := pt.NewDecoder(trace)
-				for err := error(nil); err != io.EOF; {
+				for err := error(nil); err == nil; {
 					_, err = d.Read(memory[margin : margin+size])
 				}
 				if outside := slices.Concat(memory[:margin], memory[margin+size:]); !slices.Equal(outside, make([]pt.Packet, 2*margin)) {

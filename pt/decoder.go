@@ -69,13 +69,13 @@ func (d *Decoder) ResetReader(r io.Reader) {
 // Next advances to the next packet. It reports false at the end of the trace
 // and at an error, which [Decoder.Err] tells apart.
 func (d *Decoder) Next() bool {
-	if d.head < d.tail {
-		d.head++
-		return true
-	}
-	return d.refill()
+	d.head++
+	return d.head <= d.tail || d.refill()
 }
 
+// refill stays out of line, so that Next is small enough to inline.
+//
+//go:noinline
 func (d *Decoder) refill() bool {
 	d.tail = d.fill(d.queue[:])
 	d.head = min(d.tail, 1)

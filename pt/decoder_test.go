@@ -3,6 +3,7 @@ package pt_test
 import (
 	"bytes"
 	"cmp"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
@@ -33,37 +34,73 @@ func chunks(b []byte, n int) io.Reader {
 	return iotest.DataErrReader(io.MultiReader(parts...))
 }
 
-// checkTrace decodes a trace in every way, with sizes that depend on seed.
+// A way decodes a trace, and takes any sizes that it needs from rng.
+type way func(trace []byte, rng *rand.Rand, opts ...pt.Option) []event
+
+var ways = []struct {
+	name   string
+	decode way
+}{
+	{"Next", func(trace []byte, _ *rand.Rand, opts ...pt.Option) []event {
+		return observe(pt.NewDecoder(trace, opts...), 0)
+	}},
+	{"Read", func(trace []byte, rng *rand.Rand, opts ...pt.Option) []event {
+		return observe(pt.NewDecoder(trace, opts...), 1+rng.IntN(1+rng.IntN(1024)))
+	}},
+	{"ring", func(trace []byte, rng *rand.Rand, opts ...pt.Option) []event {
+		return observe(randomRing(trace, rng, opts), 300)
+	}},
+	{"reader", func(trace []byte, rng *rand.Rand, opts ...pt.Option) []event {
+		return observe(randomReader(trace, rng, opts), 300)
+	}},
+	{"Split", func(trace []byte, rng *rand.Rand, opts ...pt.Option) (events []event) {
+		for offset, piece := range pt.Split(trace, rng.IntN(len(trace)/2+1)) {
+			events = append(events, observe(pt.NewDecoder(piece, append(opts, pt.At(int64(offset)))...), 100)...)
+		}
+		return events
+	}},
+	{"Parallel", func(trace []byte, rng *rand.Rand, opts ...pt.Option) []event {
+		return inParallel(pt.NewDecoder(trace, opts...), rng.IntN(len(trace)/2+1))
+	}},
+	{"Parallel on a ring", func(trace []byte, rng *rand.Rand, opts ...pt.Option) []event {
+		return inParallel(randomRing(trace, rng, opts), rng.IntN(len(trace)/2+1))
+	}},
+	{"Parallel on a reader", func(trace []byte, rng *rand.Rand, opts ...pt.Option) []event {
+		return inParallel(randomReader(trace, rng, opts), rng.IntN(len(trace)/2+1))
+	}},
+}
+
+func randomRing(trace []byte, rng *rand.Rand, opts []pt.Option) *pt.Decoder {
+	cut := rng.IntN(len(trace) + 1)
+	return pt.NewRing(slices.Clone(trace[:cut]), trace[cut:], opts...)
+}
+
+func randomReader(trace []byte, rng *rand.Rand, opts []pt.Option) *pt.Decoder {
+	return pt.NewReader(chunks(trace, 1+rng.IntN(len(trace)+1)), opts...)
+}
+
+func inParallel(d *pt.Decoder, size int) []event {
+	return slices.Concat(slices.Collect(pt.Parallel(d, 1+size, func(d *pt.Decoder) []event { return observe(d, 100) }))...)
+}
+
+// checkWay decodes a trace in the way that choice picks: as on the wire if it is odd.
+func checkWay(t testing.TB, choice int, seed uint64, trace []byte, want []event) {
+	t.Helper()
+	way, wire := ways[choice/2%len(ways)], choice%2 == 1
+	var opts []pt.Option
+	if wire {
+		opts = append(opts, pt.Wire())
+	}
+	if err := mismatch(want, way.decode(trace, rand.New(rand.NewPCG(seed, 2)), opts...), !wire); err != nil {
+		t.Fatalf("seed %d, %s, wire %t: %v", seed, way.name, wire, err)
+	}
+}
+
 func checkTrace(t testing.TB, seed uint64, trace []byte) {
 	t.Helper()
-	rng := rand.New(rand.NewPCG(seed, 2))
 	want := reference(trace)
-	for _, opts := range [][]pt.Option{nil, {pt.Wire()}} {
-		check := func(how string, got []event) {
-			t.Helper()
-			expect(t, fmt.Sprintf("seed %d, wire %t, %s", seed, opts != nil, how), want, got, opts == nil)
-		}
-		cut := rng.IntN(len(trace) + 1)
-		check("Next", observe(pt.NewDecoder(trace, opts...), 0))
-		check("Read", observe(pt.NewDecoder(trace, opts...), 1024))
-		check("small batches", observe(pt.NewDecoder(trace, opts...), 1+rng.IntN(100)))
-		check("ring", observe(pt.NewRing(slices.Clone(trace[:cut]), trace[cut:], opts...), 300))
-		check("reader", observe(pt.NewReader(chunks(trace, 1+rng.IntN(len(trace)+1)), opts...), 300))
-
-		size := 1 + rng.IntN(len(trace)/2+1)
-		var got []event
-		for offset, piece := range pt.Split(trace, size) {
-			got = append(got, observe(pt.NewDecoder(piece, append(opts, pt.At(int64(offset)))...), 300)...)
-		}
-		check("Split", got)
-		for how, d := range map[string]*pt.Decoder{
-			"Parallel":           pt.NewDecoder(trace, opts...),
-			"Parallel on ring":   pt.NewRing(trace[:cut], trace[cut:], opts...),
-			"Parallel on reader": pt.NewReader(chunks(trace, 1+cut), opts...),
-		} {
-			pieces := pt.Parallel(d, size, func(d *pt.Decoder) []event { return observe(d, 100) })
-			check(how, slices.Concat(slices.Collect(pieces)...))
-		}
+	for choice := range 2 * len(ways) {
+		checkWay(t, choice, seed, trace, want)
 	}
 }
 
@@ -74,16 +111,17 @@ func TestAgainstReference(t *testing.T) {
 }
 
 func FuzzDecoder(f *testing.F) {
-	seededTraces(6, 600, func(seed uint64, trace []byte) { f.Add(seed, trace) })
-	f.Fuzz(func(t *testing.T, seed uint64, trace []byte) {
-		pt.ForEachPath(t, func(t *testing.T) { checkTrace(t, seed, trace) })
+	seededTraces(16, 600, func(seed uint64, trace []byte) { f.Add(uint8(seed), seed, trace) })
+	f.Fuzz(func(t *testing.T, choice uint8, seed uint64, trace []byte) {
+		want := reference(trace)
+		pt.ForEachPath(t, func(t *testing.T) { checkWay(t, int(choice), seed, trace, want) })
 	})
 }
 
 // TestEveryOpcode tries all pairs of bytes, in the middle of a trace and at its end.
 func TestEveryOpcode(t *testing.T) {
 	pt.ForEachPath(t, func(t *testing.T) {
-		rng := rand.NewChaCha8([32]byte{})
+		rng := rand.NewPCG(1, 1)
 		d := pt.NewDecoder(nil)
 		trace := make([]byte, 256)
 		copy(trace, psb)
@@ -96,7 +134,7 @@ func TestEveryOpcode(t *testing.T) {
 			clear(trace[16:100])
 			copy(trace[at-9:], "\xcd\x11\x22\x33\x44\x55\x66\x77\x88")
 			trace[at], trace[at+1] = byte(pair), byte(pair>>8)
-			rng.Read(trace[at+2 : at+11])
+			binary.LittleEndian.PutUint64(trace[at+2:], rng.Uint64())
 			for _, end := range []int{len(trace), at + 1, at + 2, at + 3} {
 				d.Reset(trace[:end])
 				expect(t, fmt.Sprintf("% x", trace[at:min(end, at+11)]), reference(trace[:end]), observe(d, 128), true)
@@ -141,8 +179,8 @@ func TestOnly(t *testing.T) {
 	seededTraces(6, 3000, func(_ uint64, trace []byte) {
 		for _, kinds := range [][]pt.Kind{{pt.TIP, pt.MTC}, {pt.OVF}, {pt.PAD}, {}} {
 			want := slices.DeleteFunc(reference(trace), func(e event) bool { return e.Kind != 0 && !slices.Contains(kinds, e.Kind) })
-			expect(t, fmt.Sprint(kinds), want, observe(pt.NewDecoder(trace, pt.Only(kinds...)), 0), true)
-			expect(t, fmt.Sprint(kinds), want, observe(pt.NewDecoder(trace, pt.Only(kinds...), pt.Wire()), 7), false)
+			expect(t, fmt.Sprintf("only %v", kinds), want, observe(pt.NewDecoder(trace, pt.Only(kinds...)), 0), true)
+			expect(t, fmt.Sprintf("only %v", kinds), want, observe(pt.NewDecoder(trace, pt.Only(kinds...), pt.Wire()), 7), false)
 		}
 	})
 }

@@ -87,7 +87,7 @@ func (c Compression) holds(ip, last uint64) bool {
 	case Update32:
 		return (ip^last)>>32 == 0
 	case SignExtend48:
-		return ip == signExtend(ip, 48)
+		return ip == signExtend48(ip)
 	case Update48:
 		return (ip^last)>>48 == 0
 	}

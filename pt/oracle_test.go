@@ -75,7 +75,11 @@ func TestAgainstPerf(t *testing.T) {
 	// perf does not know TRIG, and rejects some modes that no processor has.
 	trace := randomStream(1, 50_000, without(allKinds, pt.TRIG, pt.ModeExec, pt.ModeTSX)).Bytes()
 	trace = append(trace, "\x99\x01\x99\x05\x99\x06"...)
-	copy(file[bytes.Index(file, old):], append(trace, make([]byte, len(old)-len(trace))...))
+	before, _, found := bytes.Cut(file, old)
+	if !found {
+		t.Fatal("the recording does not hold the trace")
+	}
+	copy(file[len(before):], append(trace, make([]byte, len(old)-len(trace))...))
 	path := filepath.Join(t.TempDir(), "perf.data")
 	if err := os.WriteFile(path, file, 0o600); err != nil {
 		t.Fatal(err)

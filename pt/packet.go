@@ -119,5 +119,4 @@ func cutStopBit(v uint64) (n, rest uint64) {
 	return n, v &^ (1 << n)
 }
 
-// signExtend extends the low n bits of v.
-func signExtend(v uint64, n int) uint64 { return uint64(int64(v<<(64-n)) >> (64 - n)) }
+func signExtend48(v uint64) uint64 { return uint64(int64(v<<16) >> 16) }

@@ -86,7 +86,7 @@ func scanMerged(out []Packet, in []byte, offset, lastIP uint64) (packets, size i
 				continue
 			}
 			if c&0xe0 == 0x60 {
-				lastIP = signExtend(le.Uint64(b[1:])&0xffffffffffff, 48)
+				lastIP = signExtend48(le.Uint64(b[1:]) & 0xffffffffffff)
 				out[n] = Packet{lastIP, meta}.at(offset + uint64(pos))
 				n, pos = n+1, pos+7
 				continue
@@ -317,7 +317,7 @@ func scanWire(out []Packet, in []byte, offset, lastIP uint64) (packets, size int
 				continue
 			}
 			if c&0xe0 == 0x60 {
-				lastIP = signExtend(le.Uint64(b[1:])&0xffffffffffff, 48)
+				lastIP = signExtend48(le.Uint64(b[1:]) & 0xffffffffffff)
 				out[n] = Packet{lastIP, meta}.at(offset + uint64(pos))
 				n, pos = n+1, pos+7
 				continue

@@ -97,7 +97,7 @@ func (s *State) decode(b *window) (p Packet, size int) {
 		s.Block = 0
 		return makePacket(TIP, 2, s.LastIP), 5
 	case 0x6d:
-		s.LastIP = signExtend(le.Uint64(b[1:])&0xffffffffffff, 48)
+		s.LastIP = signExtend48(le.Uint64(b[1:]) & 0xffffffffffff)
 		s.Block = 0
 		return makePacket(TIP, 3, s.LastIP), 7
 	case 0x8d:
@@ -120,7 +120,7 @@ func (s *State) decode(b *window) (p Packet, size int) {
 		s.Block = 0
 		return makePacket(TIPPGE, 2, s.LastIP), 5
 	case 0x71:
-		s.LastIP = signExtend(le.Uint64(b[1:])&0xffffffffffff, 48)
+		s.LastIP = signExtend48(le.Uint64(b[1:]) & 0xffffffffffff)
 		s.Block = 0
 		return makePacket(TIPPGE, 3, s.LastIP), 7
 	case 0x91:
@@ -143,7 +143,7 @@ func (s *State) decode(b *window) (p Packet, size int) {
 		s.Block = 0
 		return makePacket(TIPPGD, 2, s.LastIP), 5
 	case 0x61:
-		s.LastIP = signExtend(le.Uint64(b[1:])&0xffffffffffff, 48)
+		s.LastIP = signExtend48(le.Uint64(b[1:]) & 0xffffffffffff)
 		s.Block = 0
 		return makePacket(TIPPGD, 3, s.LastIP), 7
 	case 0x81:
@@ -163,7 +163,7 @@ func (s *State) decode(b *window) (p Packet, size int) {
 		s.LastIP = s.LastIP&^0xffffffff | uint64(le.Uint32(b[1:]))
 		return makePacket(FUP, 2, s.LastIP), 5
 	case 0x7d:
-		s.LastIP = signExtend(le.Uint64(b[1:])&0xffffffffffff, 48)
+		s.LastIP = signExtend48(le.Uint64(b[1:]) & 0xffffffffffff)
 		return makePacket(FUP, 3, s.LastIP), 7
 	case 0x9d:
 		s.LastIP = s.LastIP&^0xffffffffffff | le.Uint64(b[1:])&0xffffffffffff

@@ -22,7 +22,6 @@ const (
 type asm struct {
 	*build.Context
 	*plan
-	pool pool
 }
 
 // emitAssembly returns the vector scanners for amd64.
@@ -32,7 +31,6 @@ func emitAssembly(m model) ([]byte, error) {
 	a.scanAVX2()
 	a.scanAVX512()
 	a.cpuid()
-	a.pool.emit(a.Context)
 
 	file, err := a.Result()
 	if err != nil {
@@ -56,54 +54,6 @@ func (a *asm) cpuid() {
 	a.Store(reg.EBX, a.Return("ebx"))
 	a.Store(reg.ECX, a.Return("ecx"))
 	a.RET()
-}
-
-// A pool holds all constants in one symbol, so that one register reaches them.
-type pool struct {
-	data    []byte
-	offsets map[string]int
-}
-
-var poolSymbol = operand.NewDataAddr(operand.NewStaticSymbol("tables"), 0)
-
-// add returns the offset of b, whose size must be a multiple of a cache line.
-func (p *pool) add(b []byte) int {
-	if p.offsets == nil {
-		p.offsets = map[string]int{}
-	}
-	if _, ok := p.offsets[string(b)]; !ok {
-		p.offsets[string(b)] = len(p.data)
-		p.data = append(p.data, b...)
-	}
-	return p.offsets[string(b)]
-}
-
-func (p *pool) emit(c *build.Context) {
-	c.StaticGlobal(poolSymbol.Symbol.Name)
-	c.DataAttributes(attr.RODATA | attr.NOPTR)
-	for at := 0; at < len(p.data); at += 8 {
-		// Gaps are zero. The last word sets the size.
-		if v := littleEndian(p.data[at : at+8]); v != 0 || at+8 == len(p.data) {
-			c.AddDatum(at, operand.U64(v))
-		}
-	}
-}
-
-// vector returns a constant whose byte i is at(i).
-func (s *scanner) vector(at func(i byte) byte) operand.Mem {
-	b := make([]byte, blockSize)
-	for i := range b {
-		b[i] = at(byte(i))
-	}
-	return operand.Mem{Base: s.tables, Disp: s.pool.add(b)}
-}
-
-// splat returns a constant with c in every byte.
-func (s *scanner) splat(c byte) operand.Mem { return s.vector(func(byte) byte { return c }) }
-
-// nibbles returns a constant with a table in every 16 bytes.
-func (s *scanner) nibbles(table [16]byte) operand.Mem {
-	return s.vector(func(i byte) byte { return table[i%16] })
 }
 
 func label(name string) operand.LabelRef { return operand.LabelRef(name) }

@@ -23,13 +23,13 @@ const (
 const keyStride = 256 + 8
 
 // addKeyTables adds those tables to the pool, and returns their offset.
-func (a *asm) addKeyTables() int {
+func (s *avx2) addKeyTables() int {
 	var t [keyTables][keyStride]uint64
 	for key := range 256 {
-		f := a.common[byte(key)]
+		f := s.common[byte(key)]
 		if f == nil {
 			// A key and its packet agree in bit 0, so this fails every check.
-			if key&1 == 1 || byte(key)&15 == a.escape {
+			if key&1 == 1 || byte(key)&15 == s.escape {
 				t[fixedTable][key], t[maskTable][key] = uint64(^key&1), 1
 			}
 			continue
@@ -47,7 +47,7 @@ func (a *asm) addKeyTables() int {
 		t[fieldTable][runKey(n)] = ^lowBits(64 - 8*n)
 	}
 	data, _ := binary.Append(nil, binary.LittleEndian, t) // t has a fixed size
-	return a.pool.add(data)
+	return s.pool.add(data)
 }
 
 // scanAVX2 writes a loop that classifies one block with vectors while it

@@ -31,6 +31,7 @@ type avx512 struct {
 
 func (a *asm) scanAVX512() {
 	s := &avx512{scanner: a.begin("scanAVX512", avx512Scratch, listReach), ids: newIDs(a.plan), count: a.GP64()}
+	s.pool.twinned = true
 	s.Label("round")
 	s.Comment("Take no more packets than fit in out, with a whole group to spare.")
 	limit, t := s.GP64(), s.GP64()
@@ -43,7 +44,7 @@ func (a *asm) scanAVX512() {
 	s.CMPQ(limit, t)
 	s.CMOVQGT(t, limit)
 
-	s.list(limit)
+	newLister(s).list(limit)
 	s.unpackLists()
 
 	s.Comment("The round ends at its last entry, or at a packet that has no code here.")

@@ -28,9 +28,8 @@ type followed struct {
 // listReach is how far from its start a turn of the listing loop reads.
 const listReach = 3*blockSize + 1
 
-// list writes the loop that lists up to limit packets. It adds an entry with
-// unknownID for the packet after them.
-func (a *avx512) list(limit reg.GPVirtual) {
+// newLister loads the constants of the loop.
+func newLister(a *avx512) *lister {
 	s := &lister{
 		avx512:    a,
 		here:      a.load(a.vector(func(i byte) byte { return i })),
@@ -41,6 +40,12 @@ func (a *avx512) list(limit reg.GPVirtual) {
 	for group := range s.spread {
 		s.spread[group] = s.load(s.vector(func(i byte) byte { return byte(group)*groupSize + i/wordSize }))
 	}
+	return s
+}
+
+// list writes the loop that lists up to limit packets. It adds an entry with
+// unknownID for the packet after them.
+func (s *lister) list(limit reg.GPVirtual) {
 	last := s.GP64()
 	s.MOVQ(s.inEnd, last)
 	s.SUBQ(s.in, last)

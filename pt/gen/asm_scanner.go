@@ -11,7 +11,8 @@ import (
 // A scanner is a vector scanner being written: the part that all share.
 type scanner struct {
 	*asm
-	tables reg.GPVirtual // the pool
+	pool   pool
+	tables reg.GPVirtual // points at the pool
 	in     reg.GPVirtual // where the bytes being unpacked start,
 	offset reg.GPVirtual // and their offset in the trace
 	pos    reg.GPVirtual // of a packet, from in
@@ -29,10 +30,12 @@ func (a *asm) begin(name string, scratchSize, reach int) *scanner {
 	a.Function(name)
 	a.SignatureExpr("func(out []struct{ value, meta uint64 }, in []byte, offset, lastIP uint64) (packets, size int, newIP uint64)")
 	s := &scanner{
-		asm: a, tables: a.GP64(), in: a.GP64(), offset: a.GP64(), pos: a.GP64(), out: a.GP64(), slot: a.GP64(),
+		asm: a, pool: pool{name: name + "Pool"},
+		tables: a.GP64(), in: a.GP64(), offset: a.GP64(), pos: a.GP64(), out: a.GP64(), slot: a.GP64(),
 		lastIP: a.GP64(), scratch: a.GP64(), outEnd: a.AllocLocal(8), inEnd: a.AllocLocal(8),
 	}
-	a.LEAQ(poolSymbol, s.tables)
+	a.JMP(label("findPool"))
+	a.Label("start")
 	a.Load(a.Param("in").Base(), s.in)
 	a.Load(a.Param("out").Base(), s.out)
 	a.Load(a.Param("offset"), s.offset)
@@ -55,7 +58,7 @@ func (a *asm) begin(name string, scratchSize, reach int) *scanner {
 	return s
 }
 
-// end writes the return, at the packet that pos and slot give.
+// end writes the return, at the packet that pos and slot give, and the pool.
 func (s *scanner) end() {
 	s.Label("stop")
 	s.VZEROUPPER()
@@ -69,6 +72,9 @@ func (s *scanner) end() {
 	s.Store(s.in, s.Return("size"))
 	s.Store(s.lastIP, s.Return("newIP"))
 	s.RET()
+
+	s.Label("findPool")
+	s.emitPool(label("start"))
 }
 
 func (s *scanner) clear(registers ...reg.GPVirtual) {

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"fmt"
 	"slices"
 
 	"github.com/dave/jennifer/jen"
@@ -138,7 +139,7 @@ func (f *form) unpack(g *jen.Group, lastIP *jen.Statement) (aux, value *jen.Stat
 		g.List(jen.Id("count"), jen.Id("taken")).Op(":=").Id("cutStopBit").Call(value)
 		return jen.Id("count"), jen.Id("taken")
 	case f.signed:
-		g.Add(lastIP).Op("=").Id("signExtend").Call(value, jen.Lit(f.width()))
+		g.Add(lastIP).Op("=").Id(fmt.Sprint("signExtend", f.width())).Call(value)
 		return aux, lastIP
 	case kept == 0:
 		g.Add(lastIP).Op("=").Add(value)

@@ -90,8 +90,9 @@ func TestPTDumpKeepsOrder(t *testing.T) {
 func TestPTPacketInputs(t *testing.T) {
 	var packed bytes.Buffer
 	z := gzip.NewWriter(&packed)
-	z.Write(readTrace(t, demoTrace))
-	z.Close()
+	if _, err := z.Write(readTrace(t, demoTrace)); err != nil || z.Close() != nil {
+		t.Fatal("cannot compress:", err)
+	}
 	for _, command := range []string{"dump", "stats"} {
 		piped := perfloomCommand(t, "pt", command, "-")
 		piped.Stdin = bytes.NewReader(packed.Bytes())
