@@ -14,11 +14,14 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/perfloom/perfloom/internal/libipt"
 	"github.com/perfloom/perfloom/internal/testenv"
 	"github.com/perfloom/perfloom/pt"
 	"github.com/perfloom/perfloom/pt/flow"
 	"github.com/perfloom/perfloom/pt/pttest"
 )
+
+const oracleSource = "testdata/libipt.c"
 
 // sameSequence reports the first place at which two sequences part.
 func sameSequence[T comparable](t *testing.T, what string, got, want []T) {
@@ -79,14 +82,6 @@ func checkLibipt(t *testing.T, oracle string, img *flow.Image, traces ...*pttest
 		t.Errorf("libipt: %v", err)
 	}
 	sameSequence(t, "libipt's instructions", strings.Fields(string(out)), want)
-}
-
-// libipt builds the oracle.
-func libipt(t *testing.T) string {
-	if _, err := os.Stat("/usr/include/intel-pt.h"); err != nil {
-		testenv.Missing(t, "libipt-dev is not installed")
-	}
-	return testenv.CProgram(t, "testdata/libipt.c")
 }
 
 // optionSets returns no option, each one alone, all, and seeded mixtures.
@@ -154,7 +149,7 @@ func TestProgramsDecodeToTheTruth(t *testing.T) {
 			}
 			t.Logf("%d instructions, %d sets of options", run.Len(), len(traces))
 			t.Run("libipt", func(t *testing.T) {
-				oracle := libipt(t)
+				oracle := libipt.Build(t, oracleSource)
 				for name, trace := range traces {
 					t.Run(name, func(t *testing.T) { checkLibipt(t, oracle, img, trace) })
 				}
@@ -253,7 +248,7 @@ func TestRunsWithoutPSB(t *testing.T) {
 	if alone.Gaps != 1 || alone.Edges != 0 {
 		t.Errorf("a later run alone gives %+v, want one gap", alone)
 	}
-	checkLibipt(t, libipt(t), &img, traces...)
+	checkLibipt(t, libipt.Build(t, oracleSource), &img, traces...)
 }
 
 func TestInvalidOptions(t *testing.T) {
@@ -265,7 +260,7 @@ func TestInvalidOptions(t *testing.T) {
 }
 
 func TestOverflowOverEveryChangeOfMode(t *testing.T) {
-	run, oracle := record(t, command(testenv.CProgram(t, "testdata/quirks.c")), "", success), libipt(t)
+	run, oracle := record(t, command(testenv.CProgram(t, "testdata/quirks.c")), "", success), libipt.Build(t, oracleSource)
 	for length := 1; length < 10; length++ {
 		trace := encode(t, run, pttest.Options{OverflowPeriod: 1, OverflowLength: length})
 		checkFlow(t, run.Image(), trace)
