@@ -2,6 +2,8 @@ module github.com/perfloom/perfloom
 
 go 1.26.0
 
+toolchain go1.26.8
+
 require (
 	github.com/chzyer/readline v1.5.1 // indirect
 	github.com/cilium/ebpf v0.22.0 // indirect
