@@ -15,7 +15,6 @@ import (
 // tools/bench it runs in the guests, where fexit programs load.
 func BenchmarkCalls(b *testing.B) {
 	testenv.Root(b)
-	benchmarkCalls(b, "none", nil)
 	for _, backend := range []Backend{Tracepoint, Fexit} {
 		for _, c := range []struct {
 			name string
@@ -32,6 +31,8 @@ func BenchmarkCalls(b *testing.B) {
 			}
 			benchmarkCalls(b, backend.String()+"/"+c.name, tr)
 			tr.Close()
+			// What the calls cost by themselves drifts with the state of the kernel.
+			benchmarkCalls(b, "none", nil)
 		}
 	}
 }

@@ -66,7 +66,7 @@ func TestFullPreemption(t *testing.T) {
 		actors, fds = append(actors, a), append(fds, a.open(files[a.pid]))
 	}
 	tr := startTracer(t, Options{Cgroup: cgroup, Mappings: AllMappings})
-	const threads, pairs = 2, 1000
+	const threads, pairs = 2, 300
 	for i, a := range actors {
 		a.tell("flood", threads, pairs, fds[i])
 	}

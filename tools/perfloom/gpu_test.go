@@ -183,7 +183,8 @@ func TestGPURunningTargets(t *testing.T) {
 		if !strings.HasSuffix(line, " load "+library+" (already loaded) [abababababab]\n") {
 			t.Errorf("gpu %s starts with %q", target, line)
 		}
-		state, err := "running", error(nil)
+		var err error
+		state := "running"
 		if target[0] == "-p" {
 			state, err = "exited", stdin.Close()
 		} else {

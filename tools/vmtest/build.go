@@ -69,6 +69,7 @@ func newPlan(g guest, cfg config) *plan.Plan {
 			"-test.paniconexit0",
 			"-test.run=" + cfg.run,
 			"-test.bench=" + cfg.bench,
+			"-test.benchtime=" + cfg.benchtime,
 			fmt.Sprint("-test.v=", cfg.verbose),
 			fmt.Sprint("-test.timeout=", cfg.timeout*9/10),
 		},

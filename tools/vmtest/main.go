@@ -22,14 +22,15 @@ import (
 
 // config is the parsed command line.
 type config struct {
-	guests   []guest
-	patterns []string
-	run      string
-	bench    string
-	verbose  bool
-	update   bool
-	cpus     int
-	timeout  time.Duration
+	guests    []guest
+	patterns  []string
+	run       string
+	bench     string
+	benchtime string
+	verbose   bool
+	update    bool
+	cpus      int
+	timeout   time.Duration
 }
 
 func main() {
@@ -57,6 +58,7 @@ func parseFlags(args []string, usage io.Writer) (config, error) {
 	names := fs.String("guest", guestNames(), "the guests to boot, separated by commas")
 	fs.StringVar(&cfg.run, "run", "", "run only the tests that match this `regexp`")
 	fs.StringVar(&cfg.bench, "bench", "", "also run the benchmarks that match this `regexp`")
+	fs.StringVar(&cfg.benchtime, "benchtime", "1s", "run each benchmark for this `time`, or Nx times")
 	fs.BoolVar(&cfg.verbose, "v", false, "print each test's name and log")
 	fs.BoolVar(&cfg.update, "update", false, "fetch Debian's current kernels even if others are cached")
 	fs.IntVar(&cfg.cpus, "cpus", 2, "the number of CPUs in a guest")
