@@ -81,7 +81,7 @@ func (c *memo) replayable() bool {
 }
 
 func (c *memo) flush() {
-	c.closeJournal()
+	c.catchUp()
 	c.m.result.Edges += c.tally.drain(&c.table, c.out)
 }
 
@@ -177,6 +177,7 @@ func (c *memo) record(t *token) {
 		return
 	}
 	for _, r := range m.stack.reads {
+		c.journal.closed = true
 		s := *c.table.find(k)
 		if s.entry == 0 {
 			s.next = asks | uint32(len(c.table.entries))

@@ -389,6 +389,24 @@ var errataScenarios = []scenario{{
 	want:    "0 [overflow 2] 3 [disable 3]",
 	without: "0 >2 [async-disable 3]",
 }, {
+	name: "SKD007", // after healthy CYC packets that look much the same
+	code: jz(-2) + syscall,
+	trace: func(w *writer) {
+		w.tnt("t")
+		w.CYC(1)
+		w.tnt("t")
+		w.CYC(0x3e)
+		w.CYC(1)
+		w.tnt("t")
+		w.insert("\xf7")
+		w.OVF()
+		w.full(pt.FUP, 0x1002)
+		w.off()
+	},
+	opts:    Options{Errata: SKD007},
+	want:    "0 >0 >0 [overflow 0] 2 [disable 2]",
+	without: "0 >0 >0 [mismatch 0] [async-disable 2]",
+}, {
 	name:    "SKD010",
 	code:    jz(0) + nop + syscall,
 	trace:   func(w *writer) { w.tnt("t"); w.OVF(); w.full(pt.TIP, 0x1003); w.off() },

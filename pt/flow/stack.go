@@ -69,6 +69,12 @@ func (s *callStack) clear() {
 	s.depth, s.effect.kept, s.effect.limit = 0, 0, 0
 }
 
+// move does to the stack what e says, but for writing the entries that e keeps.
+func (s *callStack) move(e stackEffect) {
+	s.top += uint8(e.shift)
+	s.depth = min(max(s.depth+int(e.shift), int(e.kept)), int(e.limit))
+}
+
 // at returns the nth entry from the top, counting from 1.
 func (s *callStack) at(n uint8) uint64 {
 	return s.addrs[s.top-n]

@@ -79,6 +79,16 @@ func (t *table) take(index uint32) (hits, total uint64, list []listing) {
 	return hits, hits * uint64(e.total), t.lists[e.edges:][:e.nedges]
 }
 
+// putCalls writes the return addresses of e below the top of s. To spare a branch
+// it writes all that e has room for, and so may scribble above the top.
+func (t *table) putCalls(e *entry, s *callStack) {
+	at := s.top - uint8(e.effect.kept)
+	s.addrs[at], s.addrs[at+1], s.addrs[at+2] = e.calls[0], e.calls[1], e.calls[2]
+	for n := e.effect.kept; n > inlineCalls; n-- {
+		s.addrs[at+uint8(n)-1] = t.calls[e.moreCalls+uint32(n-(inlineCalls+1))]
+	}
+}
+
 // hit counts a use of e, the entry with the given index.
 func (t *table) hit(e *entry, index uint32) {
 	if e.hits == 0 {
