@@ -109,7 +109,7 @@ func (m *machine) repair(b []byte, p pt.Packet, size int, more bool) (n int, ok 
 		}
 		return 1, b[size] == ovfBytes[1]
 	case m.opts.Errata&SKZ84 != 0 && len(b) >= len(tmaBytes) && string(b[:opcodeSize]) == tmaBytes[:opcodeSize]:
-		// Only reserved bits give the corruption away.
+		// Only the reserved bits around the fast counter give the corruption away.
 		if b[4] == 0 && b[6] <= 1 {
 			break
 		}

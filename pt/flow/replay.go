@@ -43,18 +43,19 @@ func (c *memo) replay(b []byte, k key, end int) {
 	for i := home(k.text, k.state); ; {
 		s := c.table.slots[i&c.table.mask]
 		e := &c.table.entries[s.entry]
-		if e.state != k.state || e.run != k.run || e.head != k.head {
-			if i++; s.entry == 0 {
+		// One branch covers a miss, a collision and an entry that asks.
+		if uint64(e.state^k.state|s.next&asks)|(e.run^k.run)|(e.head^k.head) != 0 {
+			switch {
+			case s.entry == 0:
 				return
-			}
-			continue
-		}
-		if s.next&asks != 0 {
-			if int(e.edges) > stack.depth {
+			case e.state != k.state || e.text != k.text:
+				i++
+			case int(e.edges) > stack.depth:
 				return // The machine will report the gap.
+			default:
+				k = key{text{run: stack.at(uint8(e.edges))}, s.next}
+				i = home(k.text, k.state)
 			}
-			k = key{text{run: stack.at(uint8(e.edges))}, s.next}
-			i = home(k.text, k.state)
 			continue
 		}
 
@@ -67,7 +68,7 @@ func (c *memo) replay(b []byte, k key, end int) {
 			c.journal.n++
 		}
 		c.in.pos, c.state, k.state = end, s.next, s.next
-		if end < 0 || end > len(b)-reach {
+		if end < 0 || end > len(b)-reach { // The first never holds, but spares bounds checks.
 			return
 		}
 
