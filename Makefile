@@ -4,7 +4,7 @@ export PATH := $(PERFLOOM_TOOLS)/go/bin:$(PATH):$(PERFLOOM_TOOLS)/golangci-lint/
 
 MODULES := . tools/examples tools/bench
 
-.PHONY: help demo test test-guests check generate bench dist setup
+.PHONY: help demo test test-guests check generate api bench dist setup
 
 help: ## list the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1|/p' Makefile | awk -F'|' '{ printf "make %-12s %s\n", $$1, $$2 }'
@@ -31,6 +31,9 @@ check: ## vet, lint, build for other systems, and compare the generated files
 generate: ## rebuild every generated file
 	@tools/scripts/setup generate
 	go generate ./...
+
+api: ## record additions to the API, the flags and the JSON fields
+	PERFLOOM_UPDATE=1 go test -run 'Kept$$' ./internal/projecttest ./tools/perfloom
 
 bench: ## measure beside the peers; SUITES="packets flow" chooses some
 	@tools/scripts/setup bench

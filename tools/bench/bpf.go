@@ -19,8 +19,6 @@ import (
 	"github.com/perfloom/perfloom/bpf"
 )
 
-func init() { register("bpf", benchBPF) }
-
 func benchBPF() error {
 	best, err := bpf.Probe()
 	if err != nil {

@@ -13,8 +13,6 @@ import (
 	"github.com/perfloom/perfloom/perf/event"
 )
 
-func init() { register("counter", benchCounter) }
-
 func benchCounter() error {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()

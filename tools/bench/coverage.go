@@ -10,8 +10,6 @@ import (
 	"github.com/perfloom/perfloom/pt/flow"
 )
 
-func init() { register("coverage", benchCoverage) }
-
 func benchCoverage() error {
 	samples, err := flowSamples()
 	if err != nil {

@@ -15,8 +15,6 @@ import (
 	"github.com/perfloom/perfloom/pt/pttest"
 )
 
-func init() { register("flow", benchFlow) }
-
 // A flowSample is a trace with its code.
 type flowSample struct {
 	name                string

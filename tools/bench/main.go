@@ -24,9 +24,15 @@ type suite struct {
 	run  func() error
 }
 
-var suites []suite
-
-func register(name string, run func() error) { suites = append(suites, suite{name, run}) }
+var suites = []suite{
+	{"packets", benchPackets},
+	{"flow", benchFlow},
+	{"coverage", benchCoverage},
+	{"counter", benchCounter},
+	{"sample", benchSample},
+	{"perfdata", benchPerfData},
+	{"bpf", benchBPF},
+}
 
 func main() {
 	log.SetFlags(0)

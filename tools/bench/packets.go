@@ -9,8 +9,6 @@ import (
 	"github.com/perfloom/perfloom/pt"
 )
 
-func init() { register("packets", benchPackets) }
-
 // benchPackets measures the path that pt picks. With -tags purego, that is the portable one.
 func benchPackets() error {
 	samples, err := flowSamples()

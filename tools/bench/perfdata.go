@@ -13,8 +13,6 @@ import (
 	"github.com/perfloom/perfloom/perf/record"
 )
 
-func init() { register("perfdata", benchPerfData) }
-
 func benchPerfData() error {
 	dir, err := os.MkdirTemp("", "bench-")
 	if err != nil {

@@ -11,8 +11,6 @@ import (
 	"github.com/perfloom/perfloom/uapi"
 )
 
-func init() { register("sample", benchSample) }
-
 // profilerEvent returns an event with the fields that "perf record -g -a" asks for.
 func profilerEvent() event.Event {
 	e := event.CPUClock

@@ -16,8 +16,6 @@ import (
 	"github.com/perfloom/perfloom/perf/record"
 )
 
-func init() { register("", newDump) }
-
 type dumpFlags struct {
 	report            reportFlags
 	header, timeOrder bool

@@ -14,8 +14,6 @@ import (
 	"github.com/perfloom/perfloom/bpf"
 )
 
-func init() { register("", newGPU) }
-
 type gpuFlags struct {
 	target  targetFlags
 	report  reportFlags

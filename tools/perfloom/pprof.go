@@ -15,8 +15,6 @@ import (
 	"github.com/perfloom/perfloom/perf/profile"
 )
 
-func init() { register("", newPprof) }
-
 type pprofFlags struct {
 	report     reportFlags
 	opts       profile.Options

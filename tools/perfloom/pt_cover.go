@@ -11,8 +11,6 @@ import (
 	"github.com/perfloom/perfloom/pt/flow"
 )
 
-func init() { register("pt", newPTCover) }
-
 func newPTCover() *cobra.Command {
 	var (
 		flags reportFlags

@@ -10,8 +10,6 @@ import (
 	"github.com/perfloom/perfloom/pt"
 )
 
-func init() { register("pt", newPTDump) }
-
 func newPTDump() *cobra.Command {
 	var flags reportFlags
 	cmd := &cobra.Command{

@@ -10,8 +10,6 @@ import (
 	"github.com/perfloom/perfloom/pt/flow"
 )
 
-func init() { register("pt", newPTFlow) }
-
 type flowFlags struct {
 	report                     reportFlags
 	code                       codeFlags

@@ -17,8 +17,6 @@ import (
 	"github.com/perfloom/perfloom/pt/recording"
 )
 
-func init() { register("pt", newPTRecord) }
-
 type ptRecordFlags struct {
 	dir                      traceDir
 	noRetComp, noTiming, cyc bool

@@ -13,8 +13,6 @@ import (
 	"github.com/perfloom/perfloom/pt"
 )
 
-func init() { register("pt", newPTStats) }
-
 func newPTStats() *cobra.Command {
 	var flags reportFlags
 	cmd := &cobra.Command{

@@ -21,8 +21,6 @@ import (
 	"github.com/perfloom/perfloom/uapi"
 )
 
-func init() { register("", newRecord) }
-
 type recordFlags struct {
 	target    targetFlags
 	events    eventFlags

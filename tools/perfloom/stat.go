@@ -15,8 +15,6 @@ import (
 	"github.com/perfloom/perfloom/perf"
 )
 
-func init() { register("", newStat) }
-
 const defaultStatEvents = "task-clock,context-switches,cpu-migrations,page-faults,cycles,instructions,branches,branch-misses"
 
 type statFlags struct {

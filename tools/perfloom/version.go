@@ -10,8 +10,6 @@ import (
 	"github.com/perfloom/perfloom/uapi"
 )
 
-func init() { register("", newVersion) }
-
 // release is set by the linker in release archives.
 var release string
 

@@ -1,3 +1,5 @@
+//go:build linux
+
 package main
 
 import (
@@ -15,8 +17,6 @@ import (
 	"github.com/perfloom/perfloom/perf"
 	"github.com/perfloom/perfloom/perf/event"
 )
-
-func init() { register("", newDoctor) }
 
 func newDoctor() *cobra.Command {
 	var flags reportFlags

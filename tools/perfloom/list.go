@@ -1,3 +1,5 @@
+//go:build linux
+
 package main
 
 import (
@@ -12,8 +14,6 @@ import (
 	"github.com/perfloom/perfloom/perf"
 	"github.com/perfloom/perfloom/perf/event"
 )
-
-func init() { register("", newList) }
 
 func newList() *cobra.Command {
 	var flags reportFlags

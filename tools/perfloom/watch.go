@@ -1,3 +1,5 @@
+//go:build linux
+
 package main
 
 import (
@@ -16,8 +18,6 @@ import (
 	"github.com/perfloom/perfloom/perf/event"
 	"github.com/perfloom/perfloom/perf/symbol"
 )
-
-func init() { register("", newWatch) }
 
 type watchFlags struct {
 	report       reportFlags

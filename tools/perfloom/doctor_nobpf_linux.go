@@ -1,9 +1,0 @@
-//go:build !amd64 && !arm64
-
-package main
-
-import "errors"
-
-func tryBPF() (string, error) {
-	return "", errors.New("the tracer is not built for this architecture; use amd64 or arm64")
-}

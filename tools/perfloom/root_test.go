@@ -1,0 +1,54 @@
+//go:build linux && (amd64 || arm64)
+
+package main
+
+import (
+	"fmt"
+	"reflect"
+	"strings"
+	"testing"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/perfloom/perfloom/internal/testenv"
+	"github.com/perfloom/perfloom/uapi"
+)
+
+// TestFlagsAreKept holds every command and flag. Lines may be added to its golden file, but never changed.
+func TestFlagsAreKept(t *testing.T) {
+	var got strings.Builder
+	var describe func(*cobra.Command)
+	describe = func(cmd *cobra.Command) {
+		fmt.Fprintln(&got, cmd.CommandPath())
+		cmd.Flags().VisitAll(func(f *pflag.Flag) {
+			fmt.Fprintf(&got, "\t%s %s = %q\n", strings.TrimSuffix("--"+f.Name+" -"+f.Shorthand, " -"), f.Value.Type(), f.DefValue)
+		})
+		for _, sub := range cmd.Commands() {
+			describe(sub)
+		}
+	}
+	describe(newRoot())
+	testenv.Golden(t, "testdata/flags.txt", got.String())
+}
+
+// TestFieldsAreKept holds the JSON of the commands whose values depend on the
+// machine. The others have golden files of their output.
+func TestFieldsAreKept(t *testing.T) {
+	var got strings.Builder
+	for _, line := range []reflect.Type{
+		reflect.TypeFor[doctorLine](), reflect.TypeFor[listLine](), reflect.TypeFor[versionLine](), reflect.TypeFor[watchLine](),
+	} {
+		fmt.Fprintln(&got, strings.TrimSuffix(line.Name(), "Line"))
+		for f := range line.Fields() {
+			fmt.Fprintf(&got, "\t%s %s\n", f.Tag.Get("json"), strings.ReplaceAll(f.Type.String(), "main.", ""))
+		}
+	}
+	testenv.Golden(t, "testdata/fields.txt", got.String())
+}
+
+func TestVersionNamesTheHeaders(t *testing.T) {
+	if out := succeed(t, "version").stdout; !strings.Contains(out, uapi.Headers) || !strings.Contains(out, "Linux") {
+		t.Errorf("got %q, want the headers named", out)
+	}
+}
