@@ -55,7 +55,9 @@ func TestPTFlowAndCoverOfCorpus(t *testing.T) {
 				t.Fatal(err)
 			}
 			want, hash := expected.Flow, fnv.New64a()
-			binary.Write(hash, binary.LittleEndian, flowAddresses(t, run("pt", "flow")))
+			if err := binary.Write(hash, binary.LittleEndian, flowAddresses(t, run("pt", "flow"))); err != nil {
+				t.Fatal(err)
+			}
 			if got := fmt.Sprintf("%016x", hash.Sum64()); got != want.Hash {
 				t.Errorf("the instructions hash to %s, want %s", got, want.Hash)
 			}
@@ -151,7 +153,7 @@ func TestDisassembleAnyInstruction(t *testing.T) {
 	r := rand.NewChaCha8([32]byte{})
 	code := make([]byte, x86.MaxLen)
 	for i := range 100_000 {
-		r.Read(code)
+		_, _ = r.Read(code) // never fails
 		code[0] = []byte{code[0], 0x0f, 0x62, 0xc4, 0xc5}[i%5]
 		mode := x86.Mode(i % 3)
 		if in, err := x86.Decode(code, mode); err == nil {

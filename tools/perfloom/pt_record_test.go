@@ -18,8 +18,8 @@ import (
 	"github.com/perfloom/perfloom/pt/capture"
 )
 
-func steppable(t *testing.T, name string, flags ...string) string {
-	return testenv.CProgram(t, "../../pt/pttest/testdata/"+name+".c", flags...)
+func steppable(t *testing.T, name string) string {
+	return testenv.CProgram(t, "../../pt/pttest/testdata/"+name+".c")
 }
 
 // rawFlow returns the instructions of a folder's raw trace, which must have no gap.
@@ -112,10 +112,9 @@ func TestPTRecordForwardsSignals(t *testing.T) {
 	if err = errors.Join(err, cmd.Start()); err != nil {
 		t.Fatal(err)
 	}
-	bufio.NewReader(stdout).ReadString('\n')
-	cmd.Process.Signal(syscall.SIGTERM)
-	if cmd.Wait(); cmd.ProcessState.ExitCode() != 128+int(syscall.SIGTERM) {
-		t.Fatalf("%v\n%s", cmd.ProcessState, &stderr)
+	_, err = bufio.NewReader(stdout).ReadString('\n')
+	if err = errors.Join(err, cmd.Process.Signal(syscall.SIGTERM), cmd.Wait()); cmd.ProcessState.ExitCode() != 128+int(syscall.SIGTERM) {
+		t.Fatalf("%v\n%s", err, &stderr)
 	}
 	rawFlow(t, dir)
 }
