@@ -31,7 +31,7 @@ func BenchmarkCalls(b *testing.B) {
 			}
 			benchmarkCalls(b, backend.String()+"/"+c.name, tr)
 			tr.Close()
-			// What the calls cost by themselves drifts with the state of the kernel.
+			// The calls' own cost changes with the shape of the kernel's tree of mappings.
 			benchmarkCalls(b, "none", nil)
 		}
 	}

@@ -38,15 +38,28 @@ func benchBPF() error {
 }
 
 // mapAndUnmap makes the cheapest calls it can, which show a tracer's cost most.
-// The address is far from all else: next to other mappings, the cost would
-// depend on where the tracer's own ring had landed.
 func mapAndUnmap(pairs int) {
-	const hint = 1 << 37
+	addr := quietAddress()
 	for range pairs {
-		addr, _, _ := unix.RawSyscall6(unix.SYS_MMAP, hint, 4096, unix.PROT_READ, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS, 0, 0)
-		_, _, _ = unix.RawSyscall(unix.SYS_MUNMAP, addr, 4096, 0)
+		_, _, _ = unix.RawSyscall(unix.SYS_MUNMAP, mapPage(addr), 1, 0)
 	}
 }
+
+func mapPage(hint uintptr) uintptr {
+	addr, _, _ := unix.RawSyscall6(unix.SYS_MMAP, hint, 1, unix.PROT_READ, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS, 0, 0)
+	return addr
+}
+
+// quietAddress is a gap among mappings that never change. The cost of a call can
+// double with the shape of the kernel's tree of mappings around its address, and
+// a tracer's own mappings must not alter that.
+var quietAddress = sync.OnceValue(func() uintptr {
+	const base, step, count = 1 << 37, 1 << 20, 64
+	for i := range uintptr(count) {
+		mapPage(base + i*step)
+	}
+	return base + count/2*step + step/2
+})
 
 func getpids(n int) {
 	for range n {
