@@ -1,6 +1,7 @@
 package flow
 
 import (
+	"bytes"
 	"errors"
 	"math/bits"
 	"strings"
@@ -79,7 +80,7 @@ func (m *machine) sync(b []byte, more bool) int {
 			}
 		}
 	case more && undecided(b[n+len(psbBytes):]):
-		n = max(len(b)-(maxCarry-1), 0)
+		n = bytes.Index(b, []byte(psbBytes))
 	case n == 0:
 		m.phase = disabled
 	case n < 0:

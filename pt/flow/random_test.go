@@ -125,6 +125,9 @@ func FuzzFlow(f *testing.F) {
 		c, _ := generate(seed, 150)
 		f.Add(c.enc.Bytes(), c.programs[0].code, seed)
 	}
+	for _, rest := range []string{"", psbBytes[:1], psbBytes[:3], psbBytes[:14], psbBytes} {
+		f.Add([]byte("junk"+psbBytes+rest), []byte(nil), uint64(0))
+	}
 	f.Fuzz(func(t *testing.T, trace, code []byte, seed uint64) {
 		var img Image
 		img.AddSection(Section{Addr: programBase, Size: uint64(len(code)), Space: Space{CR3: seed & 0x1000}, Data: memory(code)})
