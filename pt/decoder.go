@@ -14,13 +14,14 @@ import (
 // [Decoder.Next] and [Decoder.Read] may be mixed. A Decoder is not safe for
 // concurrent use, and must not be copied.
 type Decoder struct {
-	options options
-	in      input
-	state   State
-	synced  bool  // the first PSB has been found
-	skipped int64 // see Skipped
-	limit   int64 // the offset at or after which a piece ends
-	err     error // io.EOF or an *Error, due once the queue is empty
+	options  options
+	in       input
+	state    State
+	synced   bool   // the first PSB has been found
+	skipped  int64  // see Skipped
+	limit    int64  // the offset at or after which a piece ends
+	vectorAt uint64 // the offset from which vector code is worth trying
+	err      error  // io.EOF or an *Error, due once the queue is empty
 
 	queue      [256]Packet // decoded for Next
 	head, tail int         // queue[head:tail] is yet to be returned
@@ -57,7 +58,7 @@ func (d *Decoder) ResetRing(older, newer []byte) {
 	d.in = input{buf: older, offset: d.options.offset, newer: newer, store: d.in.store}
 	d.state, d.synced = d.options.state, d.options.resumed
 	d.skipped, d.limit, d.err = 0, math.MaxInt64, nil
-	d.head, d.tail = 0, 0
+	d.vectorAt, d.head, d.tail = 0, 0, 0
 }
 
 // ResetReader is to [NewReader] what [Decoder.Reset] is to [NewDecoder].
@@ -189,7 +190,7 @@ func (d *Decoder) decode(out []Packet) (n int, cause error) {
 	for n < len(out) {
 		if d.state.Block == 0 {
 			var packets, size int
-			packets, size, d.state.LastIP = scan(d.options.wire, out[n:], in[pos:], offset+uint64(pos), d.state.LastIP)
+			packets, size, d.state.LastIP = d.scan(out[n:], in[pos:], offset+uint64(pos), d.state.LastIP)
 			if n, pos = n+packets, pos+size; n == len(out) {
 				break
 			}

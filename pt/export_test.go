@@ -2,13 +2,15 @@ package pt
 
 import "testing"
 
-// ForEachPath runs test once for each path that this machine can run.
+// ForEachPath runs test once for each path that this machine can run. Vector
+// code resumes soon after a rare packet, so that it sees most of any trace.
 func ForEachPath[T interface {
 	testing.TB
 	Run(string, func(T)) bool
 }](t T, test func(T)) {
-	best := fastest
-	defer func() { fastest = best }()
+	best, usual := fastest, backoff
+	defer func() { fastest, backoff = best, usual }()
+	backoff = 40
 	for p := range best + 1 {
 		fastest = p
 		t.Run([...]string{portable: "portable", avx2: "avx2", avx512: "avx512"}[p], test)

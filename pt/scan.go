@@ -17,10 +17,15 @@ const (
 	minVectorRoom = 32
 	// maxVectorInput keeps calls of vector code short, as they cannot be preempted.
 	maxVectorInput = 256 << 10
-	// portableStretch is how far the portable code goes on where vector code has
-	// stopped. It covers the end of the input, and a cluster of rare packets.
-	portableStretch = 512
+	// Vector code stops of itself with less than this left of a batch, or of its input.
+	vectorRoomSlack  = 64
+	vectorInputSlack = 256
 )
+
+// backoff is how many bytes are left to portable code where vector code has
+// stopped at a rare packet. Each stop wastes the work that was done ahead, and
+// such packets come in clusters. It is a variable for tests.
+var backoff uint64 = 8 << 10
 
 // scan decodes packets from in, which starts at offset and outside any block,
 // to out. It may stop at any packet, and leaves errors, blocks and the last
@@ -29,16 +34,23 @@ const (
 //
 // The functions that it calls have the same contract. They are not reached
 // through a func value, which would move a caller's batch to the heap.
-func scan(wire bool, out []Packet, in []byte, offset, lastIP uint64) (packets, size int, newIP uint64) {
+func (d *Decoder) scan(out []Packet, in []byte, offset, lastIP uint64) (packets, size int, newIP uint64) {
 	switch {
-	case wire:
+	case d.options.wire:
 		return scanWire(out, in, offset, lastIP)
 	case fastest == portable || len(out) < minVectorRoom:
 		return scanMerged(out, in, offset, lastIP)
+	case offset < d.vectorAt:
+		return scanMerged(out, in[:min(len(in), int(d.vectorAt-offset)+MaxPacketSize)], offset, lastIP)
 	}
-	packets, size, lastIP = scanVector(out, in[:min(len(in), maxVectorInput)], offset, lastIP)
-	morePackets, moreSize, lastIP := scanMerged(out[packets:], in[size:min(len(in), size+portableStretch)], offset+uint64(size), lastIP)
-	return packets + morePackets, size + moreSize, lastIP
+	in = in[:min(len(in), maxVectorInput)]
+	packets, size, lastIP = scanVector(out, in, offset, lastIP)
+	if len(out)-packets >= vectorRoomSlack && len(in)-size >= vectorInputSlack {
+		d.vectorAt = offset + uint64(size) + backoff
+		return packets, size, lastIP
+	}
+	lastPackets, lastSize, lastIP := scanMerged(out[packets:], in[size:], offset+uint64(size), lastIP)
+	return packets + lastPackets, size + lastSize, lastIP
 }
 
 // firstByte holds what the scanners can tell from the first byte of a packet.
