@@ -141,11 +141,11 @@ type group struct {
 
 func (p *plan) groups(events []event.Event) []group {
 	var groups []group
-	for first, end := 0, 0; first < len(events); first = end {
-		for end = first + 1; end < len(events) && events[end].Member; {
-			end++
+	first := 0
+	for i := range events {
+		if end := i + 1; end == len(events) || !events[end].Member {
+			groups, first = append(groups, group{first, end, p.cpusFor(events[first:end])}), end
 		}
-		groups = append(groups, group{first, end, p.cpusFor(events[first:end])})
 	}
 	return groups
 }
