@@ -27,8 +27,12 @@ static long parked_ticks;
 static pthread_attr_t small;
 
 __attribute__((noinline)) void *tick(void *n) {
-	for (long i = 0; i < (long)n; i++)
-		WORD[0] = i, WORD[1] = i, WORD[2] = i;
+	for (long i = 0; i < (long)n; i++) {
+		for (int word = 0; word < 3; word++) {
+			WORD[word] = i;
+			WORD[3] = i; // until a store misses them all, QEMU reports a watchpoint along with later ones
+		}
+	}
 	return NULL;
 }
 
