@@ -3,11 +3,15 @@
 package main
 
 import (
+	"cmp"
 	"errors"
+	"strings"
 
 	"github.com/spf13/cobra"
 
+	"github.com/perfloom/perfloom/perf"
 	"github.com/perfloom/perfloom/perf/event"
+	"github.com/perfloom/perfloom/pt/capture"
 )
 
 // eventFlags are the flags that say what a command measures.
@@ -36,7 +40,10 @@ func (f eventFlags) parse(fallback string) ([]event.Event, error) {
 	var all []event.Event
 	for _, flag := range f {
 		events, err := event.Parse(flag.list)
-		if err != nil {
+		if err != nil && strings.Contains(flag.list, "intel_pt") {
+			_, absent := capture.FindPMU(perf.Roots{}) // it knows why, and what to do
+			return nil, cmp.Or(absent, err)
+		} else if err != nil {
 			return nil, err
 		}
 		for _, ev := range events {

@@ -18,6 +18,7 @@ import (
 	"github.com/perfloom/perfloom/perf"
 	"github.com/perfloom/perfloom/perf/perfdata"
 	"github.com/perfloom/perfloom/perf/record"
+	"github.com/perfloom/perfloom/pt/capture"
 	"github.com/perfloom/perfloom/uapi"
 )
 
@@ -160,5 +161,8 @@ func TestRecordMistakes(t *testing.T) {
 	refuse(t, "-F does not go with -c", "record", "-F", "1", "-c", "1", busy)
 	refuse(t, "above zero", "record", "-F", "0", busy)
 	refuse(t, "perf_event_max_sample_rate", "record", "-F", "99999999", busy)
+	if _, err := capture.FindPMU(perf.Roots{}); err != nil {
+		refuse(t, err.Error(), "record", "-e", "intel_pt//", busy)
+	}
 	refuse(t, "fp and dwarf", "record", "--call-graph", "lbr", busy)
 }
