@@ -258,8 +258,8 @@ func TestPerfReadsOurs(t *testing.T) {
 	original := recordSpin(t, "-g -e {task-clock,page-faults}:u")
 	script := func(path string) string { return perf(t, "script", "-i", path) }
 	want := script(original)
-	if !strings.Contains(want, "spin+") {
-		t.Fatalf("perf does not name the hot function:\n%.500s", want)
+	if !strings.Contains(want, "spin+") || !strings.Contains(want, "[vdso]") {
+		t.Fatalf("perf does not name the hot function and the vDSO:\n%.500s", want)
 	}
 	r, records := load(t, original)
 	for name, o := range formats {
@@ -336,7 +336,7 @@ func TestTracepoints(t *testing.T) {
 	data, err := TracingData(tracefs, unnamed)
 	must(t, err)
 	for _, pipe := range []bool{false, true} {
-		path := save(t, write(t, events, WriteOptions{Pipe: pipe, Features: Features{TracingData: data}}, records...))
+		path := save(t, write(t, events, WriteOptions{Pipe: pipe, Features: Features{TracingData: data, BuildIDs: r.Features().BuildIDs}}, records...))
 		same(t, "perf script", want, perf(t, "script", "-i", path))
 		ours, _ := load(t, path)
 		checkExits(t, ours, records)

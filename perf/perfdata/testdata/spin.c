@@ -12,6 +12,8 @@ __attribute__((noinline)) void *spin(void *arg) {
 	do {
 		for (volatile int i = 0; i < 100000; i++) {
 		}
+		for (int i = 0; i < 2000; i++) // so that every run has samples in the vDSO
+			clock_gettime(CLOCK_MONOTONIC, &t);
 		clock_gettime(CLOCK_THREAD_CPUTIME_ID, &t);
 	} while (t.tv_sec * 1000 + t.tv_nsec / 1000000 < budget);
 	return arg;
