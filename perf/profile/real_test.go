@@ -103,7 +103,8 @@ func TestAgreesWithPerfReport(t *testing.T) {
 	byFile, byName := map[string]int64{}, map[string]int64{}
 	for _, s := range p.Sample {
 		l := s.Location[0]
-		if l.Mapping != nil {
+		// perf does not count code outside the kernel's own text, such as BPF programs, as the kernel's.
+		if m := l.Mapping; m != nil && m.File != kernelPath && m.Start <= l.Address && l.Address < m.Limit {
 			byFile[s.Label["thread"][0]+" "+strings.TrimSuffix(filepath.Base(l.Mapping.File), "_text")] += s.Value[0]
 		}
 		if len(l.Line) > 0 {
@@ -115,7 +116,7 @@ func TestAgreesWithPerfReport(t *testing.T) {
 		for line := range strings.Lines(run(t, "perf", "report", "-i", file, "--stdio", "-q", "-F", "sample,"+sort, "-s", sort)) {
 			count, name, _ := strings.Cut(strings.Join(strings.Fields(line), " "), " ")
 			name = strings.TrimPrefix(strings.TrimPrefix(name, "[k] "), "[.] ")
-			if !regexp.MustCompile(`^(burn|vfs_read|vfs_write|read_zero|do_syscall_64|(dd|hot) .*)$`).MatchString(name) || strings.Contains(name, "unknown") {
+			if !regexp.MustCompile(`^(burn|vfs_read|vfs_write|read_zero|do_syscall_64|(dd|hot) (dd|hot|.*\.so.*|\[kernel\..*))$`).MatchString(name) {
 				continue
 			}
 			if compared++; strconv.FormatInt(got[name], 10) != count {
