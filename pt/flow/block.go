@@ -11,9 +11,9 @@ type Mode uint8
 
 // The modes. Code is taken to be 64-bit until the trace says otherwise.
 const (
-	Mode16 = Mode(x86.Mode16)
-	Mode32 = Mode(x86.Mode32)
-	Mode64 = Mode(x86.Mode64)
+	Mode16 Mode = iota
+	Mode32
+	Mode64
 )
 
 var modeNames = []string{Mode16: "16-bit", Mode32: "32-bit", Mode64: "64-bit"}

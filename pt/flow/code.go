@@ -27,6 +27,8 @@ const (
 	taken       = 1
 )
 
+var x86Modes = [...]x86.Mode{Mode16: x86.Mode16, Mode32: x86.Mode32, Mode64: x86.Mode64}
+
 // A view is the code as one mode and address space see it.
 type view struct {
 	viewKey
@@ -154,7 +156,7 @@ func (c *codeCache) scan(v *view, addr uint64) *run {
 		if len(code) == 0 {
 			code = c.nearBytes(v, ip)
 		}
-		inst, short := x86.Decode(code, x86.Mode(v.mode))
+		inst, short := x86.Decode(code, x86Modes[v.mode])
 		if short != nil {
 			if inst, err = c.straddling(v, ip); err != nil {
 				break
@@ -191,7 +193,7 @@ func (c *codeCache) straddling(v *view, ip uint64) (x86.Inst, error) {
 			return x86.Inst{}, err
 		}
 		n += copy(buf[n:], code)
-		inst, err := x86.Decode(buf[:n], x86.Mode(v.mode))
+		inst, err := x86.Decode(buf[:n], x86Modes[v.mode])
 		if err == nil {
 			return inst, nil
 		}

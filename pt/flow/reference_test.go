@@ -140,7 +140,7 @@ func (r *reference) read(start uint64) (insts []placed, cause error) {
 	for ip := start; ip>>12 == start>>12; {
 		var buf [x86.MaxLen]byte
 		n, _ := r.img.Read(r.space, ip, buf[:])
-		inst, err := x86.Decode(buf[:n], x86.Mode(r.mode))
+		inst, err := x86.Decode(buf[:n], x86Modes[r.mode])
 		if errors.Is(err, x86.ErrTruncated) && n < len(buf) {
 			return insts, ErrNoCode
 		} else if err != nil {

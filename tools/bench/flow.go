@@ -83,11 +83,16 @@ func benchFlow() error {
 		return err
 	}
 	for _, s := range samples {
+		d := flow.NewDecoder(nil, s.img, flow.Options{})
 		err := withLibipt(s.img, func(l *libiptImage) error {
 			return comparison{"instructions of " + s.name, float64(s.instructions) / 1e6, "M instructions", threadTime}.run(
 				contender{name: "libipt, instruction decoder", run: func() error { return l.decode(s, false) }},
 				contender{name: "perfloom, a new Decoder", run: func() error {
 					return expect("instructions", countInstructions(flow.NewDecoder(s.trace, s.img, flow.Options{})), s.instructions)
+				}},
+				contender{name: "perfloom, a Decoder reset", run: func() error {
+					d.Reset(s.trace)
+					return expect("instructions", countInstructions(d), s.instructions)
 				}},
 			)
 		})
