@@ -197,7 +197,7 @@ func TestCorpusDoesNotAllocate(t *testing.T) {
 		s := loadSample(t, name)
 		c, bitmap := NewCoverage(s.img, Options{}), make([]byte, 1<<16)
 		decode := func() { _, _ = c.Decode(s.trace, bitmap) }
-		for range 8 {
+		for range 2 { // The second admits the long tokens.
 			decode()
 		}
 		if n := testing.AllocsPerRun(5, decode); n != 0 {

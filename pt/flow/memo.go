@@ -18,8 +18,6 @@ type memo struct {
 	// While replaying, the machine falls behind.
 	state  uint32 // the id of the current state, or zero if only the machine has it
 	loaded uint32 // the id of the machine's state
-
-	refused uint8 // counts the tokens that were not admitted
 }
 
 const (
@@ -126,19 +124,12 @@ func (c *memo) span(end int) {
 const minSplit = 4
 
 // admit reports whether an unknown token is worth an entry. Most long runs that
-// come once never come again, so it must have missed before. A few are let in
-// regardless, lest two keep erasing each other's mark.
+// come once never come again, so it must have missed before.
 func (c *memo) admit(t *token) bool {
 	if t.run>>(8*(minSplit-1)) == 0 {
 		return true // the rest is padding
 	}
-	s, mark := c.table.find(key{t.text, c.state}), home(t.text, c.state)
-	if s.entry != 0 || s.next == mark {
-		return true
-	}
-	s.next = mark
-	c.refused++
-	return c.refused%16 == 0
+	return c.table.missed.again(hashWords(t.run+uint64(c.state)<<56, t.head+uint64(c.state)*odd), c.limit/16)
 }
 
 // split goes through a token packet by packet. There are few distinct packets,
@@ -201,8 +192,8 @@ func (c *memo) listEdges(e *entry) {
 	for _, edge := range c.m.edges {
 		place := c.tally.place(edge, &c.m)
 		known := &c.tally.edges[place]
-		if at := known.listed; at >= e.edges && int(at) < len(lists) && lists[at].times>>8 == place {
-			lists[at].times++
+		if at := known.listed; at >= e.edges && int(at) < len(lists) && lists[at].place() == place {
+			lists[at].edge++
 			continue
 		}
 		known.listed, lists = uint32(len(lists)), append(doubled(lists), listing{known.index, place<<8 | 1})

@@ -36,7 +36,7 @@ const inlineCalls = 3 // which makes an entry a cache line
 // the next lookup can start while the entry is still being fetched.
 type slot struct {
 	entry uint32 // zero if the slot is free
-	next  uint32 // in a free slot, a mark of the key that last missed here
+	next  uint32
 }
 
 // asks is set in the next state of an entry that asks. Such a state is the
@@ -51,6 +51,7 @@ type table struct {
 	lists   []listing
 	calls   []uint64
 	states  interner[state]
+	missed  sieve
 
 	touched  []uint32 // the entries that have hits, with room for all
 	ntouched int
@@ -68,7 +69,7 @@ func newTable() table {
 // size returns the bytes that the table holds.
 func (t *table) size() int {
 	return sizeOf(t.slots) + sizeOf(t.entries) + sizeOf(t.lists) + sizeOf(t.calls) +
-		sizeOf(t.touched) + t.states.size()
+		sizeOf(t.touched) + t.states.size() + sizeOf(t.missed.marks)
 }
 
 // take clears the hits of an entry. It returns them, the number of edges that they

@@ -4,10 +4,7 @@ package flow
 type tally struct {
 	ids   interner[Edge]
 	edges []knownEdge // in the order of ids
-
-	// For a sink that takes exact counts, they are summed here first.
-	counts  []uint64
-	touched []uint32
+	sums  []uint64    // in the same order; zero outside drainSums
 }
 
 type knownEdge struct {
@@ -18,12 +15,15 @@ type knownEdge struct {
 // A listing is an edge that an entry takes.
 type listing struct {
 	index uint32 // as in knownEdge
-	times uint32 // how often; above the low 8 bits, the edge's place in the tally
+	edge  uint32 // its place in the tally, shifted left by 8, and how often it is taken
 }
+
+func (l listing) place() uint32 { return l.edge >> 8 }
+func (l listing) times() uint64 { return uint64(uint8(l.edge)) }
 
 // size returns the bytes that the tally holds.
 func (t *tally) size() int {
-	return t.ids.size() + sizeOf(t.edges) + len(t.edges)*2*(8+4)
+	return t.ids.size() + sizeOf(t.edges) + cap(t.edges)*8
 }
 
 // place returns the place of e in the tally.
@@ -42,7 +42,7 @@ type sink struct {
 	counts map[Edge]uint64
 }
 
-func (s sink) add(e Edge, index uint32, n uint64) {
+func (s *sink) add(e Edge, index uint32, n uint64) {
 	switch {
 	case s.bytes != nil:
 		addToCell(s.bytes, index, n)
@@ -55,17 +55,26 @@ func (s sink) add(e Edge, index uint32, n uint64) {
 
 // drain moves the hits of a table's entries into s, as edges, and returns the
 // number of edges.
-func (t *tally) drain(from *table, s sink) uint64 {
+func (t *tally) drain(from *table, s sink) (sum uint64) {
 	from.tidy()
 	touched := from.touched[:from.ntouched]
 	from.ntouched = 0
 	switch {
+	case len(touched) > len(t.edges):
+		return t.drainSums(from, touched, s)
 	case s.bytes != nil:
 		return drainCells(from, touched, s.bytes)
 	case s.words != nil:
 		return drainCells(from, touched, s.words)
 	}
-	return t.drainCounts(from, touched, s.counts)
+	for _, i := range touched {
+		hits, total, list := from.take(i)
+		sum += total
+		for _, l := range list {
+			s.add(t.ids.keys[l.place()], l.index, hits*l.times())
+		}
+	}
+	return sum
 }
 
 func drainCells[T cell](from *table, touched []uint32, cells []T) (sum uint64) {
@@ -76,32 +85,30 @@ func drainCells[T cell](from *table, touched []uint32, cells []T) (sum uint64) {
 		hits, total, list := from.take(i)
 		sum += total
 		for _, l := range list {
-			addToCell(cells, l.index, hits*uint64(uint8(l.times)))
+			addToCell(cells, l.index, hits*l.times())
 		}
 	}
 	return sum
 }
 
-func (t *tally) drainCounts(from *table, touched []uint32, counts map[Edge]uint64) (sum uint64) {
-	t.counts = append(t.counts, make([]uint64, len(t.edges)-len(t.counts))...)
+// drainSums is for many entries over few edges. It sums each edge first, which is
+// quicker than saturating its cell again and again.
+func (t *tally) drainSums(from *table, touched []uint32, s sink) (sum uint64) {
+	sums := append(t.sums, make([]uint64, len(t.edges)-len(t.sums))...)
 	for _, i := range touched {
 		hits, total, list := from.take(i)
 		sum += total
 		for _, l := range list {
-			place := l.times >> 8
-			if t.counts[place] == 0 {
-				t.touched = append(t.touched, place)
-			}
-			t.counts[place] += hits * uint64(uint8(l.times))
+			sums[l.place()] += hits * l.times()
 		}
 	}
-	for _, place := range t.touched {
-		if counts != nil {
-			counts[t.ids.keys[place]] += t.counts[place]
+	for place, n := range sums {
+		if n != 0 {
+			s.add(t.ids.keys[place], t.edges[place].index, n)
 		}
-		t.counts[place] = 0
 	}
-	t.touched = t.touched[:0]
+	clear(sums)
+	t.sums = sums
 	return sum
 }
 
