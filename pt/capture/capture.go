@@ -45,6 +45,7 @@ type sampler interface {
 	Lost() (uint64, error)
 	Events() []event.Event
 	Descriptors() []perf.Descriptor
+	UncertainThreads() []int
 	Clock() (perf.Clock, bool)
 	Records(context.Context) iter.Seq2[record.Record, error]
 	Drain() iter.Seq2[record.Record, error]
@@ -213,6 +214,9 @@ func (c *Capture) Events() []event.Event { return c.sampler.Events() }
 
 // Descriptors is like [perf.Sampler.Descriptors].
 func (c *Capture) Descriptors() []perf.Descriptor { return c.sampler.Descriptors() }
+
+// UncertainThreads is like [perf.Sampler.UncertainThreads].
+func (c *Capture) UncertainThreads() []int { return c.sampler.UncertainThreads() }
 
 // FlowOptions returns the options for decoding what Append returns: this
 // processor's clock and errata, and Continue.

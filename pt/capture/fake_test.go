@@ -239,3 +239,4 @@ func (d *driver) Lost() (uint64, error)          { return 0, d.err() }
 func (d *driver) Events() []event.Event          { return d.events }
 func (d *driver) Descriptors() []perf.Descriptor { return nil }
 func (d *driver) Clock() (perf.Clock, bool)      { return d.clock, d.clock.Mult != 0 }
+func (d *driver) UncertainThreads() []int        { return nil }
