@@ -31,7 +31,11 @@ type files struct {
 
 type fileKey struct {
 	path, buildID string
+	narrow        bool // it is the vDSO of a 32-bit process
 }
+
+// narrow reports whether a vDSO that ends at this address is a 32-bit process's.
+func narrow(end uint64) bool { return end <= 1<<32 }
 
 // A lazyFile is looked for when a decoder first needs it.
 type lazyFile func() io.ReaderAt
@@ -45,7 +49,10 @@ func (f *files) get(m *record.Mapping) io.ReaderAt {
 			f.buildIDs[b.Path] = b.ID
 		}
 	}
-	key := fileKey{m.Path, cmp.Or(m.BuildID, f.buildIDs[m.Path])}
+	key := fileKey{m.Path, cmp.Or(m.BuildID, f.buildIDs[m.Path]), m.Path == vdsoName && narrow(m.End)}
+	if key.narrow { // the id that is listed under this name is the 64-bit one's
+		key.buildID = cmp.Or(m.BuildID, f.buildIDs["[vdso32]"])
+	}
 	if f.known[key] == nil {
 		f.known[key] = sync.OnceValue(func() io.ReaderAt { return f.find(key) })
 	}
@@ -58,7 +65,7 @@ func (f *files) find(key fileKey) io.ReaderAt {
 	var err error
 	cached := "elf"
 	if key.path == vdsoName {
-		data, err = f.ownVDSO(key.buildID)
+		data, err = f.ownVDSO(key)
 		cached = "vdso"
 	} else {
 		data, err = openChecked(filepath.Join(f.options.Root, filepath.Clean(key.path)), key.buildID)
@@ -126,19 +133,19 @@ func buildIDOf(f *elf.File) string {
 }
 
 // ownVDSO returns this process's vDSO, if it is the recording's too.
-func (f *files) ownVDSO(buildID string) (io.ReaderAt, error) {
-	if release := f.features.OSRelease; buildID == "" && release != "" && release != perfdata.HostFeatures().OSRelease {
+func (f *files) ownVDSO(key fileKey) (io.ReaderAt, error) {
+	if release := f.features.OSRelease; key.buildID == "" && release != "" && release != perfdata.HostFeatures().OSRelease {
 		return nil, fmt.Errorf("the vDSO of kernel %s is not at hand", release)
 	}
 	maps, err := host.Roots{}.Maps(os.Getpid())
 	for _, m := range maps {
-		if m.Path == vdsoName {
+		if m.Path == vdsoName && narrow(m.End) == key.narrow {
 			code := make([]byte, m.End-m.Start)
 			if _, err := onDisk("/proc/self/mem").ReadAt(code, int64(m.Start)); err != nil {
 				return nil, err
 			}
-			return checked(bytes.NewReader(code), vdsoName, buildID)
+			return checked(bytes.NewReader(code), vdsoName, key.buildID)
 		}
 	}
-	return nil, errors.Join(errors.New("this system has no vDSO to stand for the recording's"), err)
+	return nil, errors.Join(errors.New("this process has no vDSO of the traced one's word size"), err)
 }

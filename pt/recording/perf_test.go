@@ -126,16 +126,17 @@ func TestCorpus(t *testing.T) {
 func TestBuildIDs(t *testing.T) {
 	program := testenv.CProgram(t, "testdata/clock.c")
 	id := strings.TrimSpace(perf(t, "buildid-list", "-i", program))
-	cache := t.TempDir()
+	cache, addr := t.TempDir(), uint64(0x7f0000000000)
 	read := func(path, id string) error {
 		r := New(nil, &perfdata.Features{BuildIDs: []perfdata.BuildID{{Path: path, ID: id}}}, Options{BuildIDDir: cache})
-		r.Add(&record.Mmap2{PID: 1, TID: 1, Addr: codeAddr, Size: 4096, Path: path})
+		r.Add(&record.Mmap2{PID: 1, TID: 1, Addr: addr, Size: 4096, Path: path})
 		r.Add(&perfdata.Auxtrace{TID: 1, CPU: -1, Data: make([]byte, 8)})
 		decode(r)
-		_, err := r.Image().Read(flow.Space{}, codeAddr, make([]byte, 4))
+		_, err := r.Image().Read(flow.Space{}, addr, make([]byte, 4))
 		return err
 	}
 	must(t, read(program, id))
+	must(t, read(vdsoName, ""))
 	for _, path := range []string{"/bin/sh", vdsoName} {
 		if err := read(path, id); err == nil || !strings.Contains(err.Error(), "has changed") {
 			t.Errorf("%s with another's build id: %v", path, err)
@@ -143,6 +144,11 @@ func TestBuildIDs(t *testing.T) {
 	}
 	perf(t, "--buildid-dir", cache, "buildid-cache", "--add", program)
 	must(t, read("/bin/sh", id))
+
+	addr = 0xf7f00000
+	if err := read(vdsoName, ""); !errors.Is(err, flow.ErrNoCode) {
+		t.Errorf("a 32-bit process got the 64-bit vDSO: %v", err)
+	}
 }
 
 // TestKernelFile has a program stand for a kernel that was loaded elsewhere.
