@@ -98,6 +98,25 @@ func TestThreadsThatExitDuringTheOpen(t *testing.T) {
 	wantCount(t, c, 3)
 }
 
+func TestThreadThatExitsWhileItsGroupIsHalfOpen(t *testing.T) {
+	w := holdWork(t, "park=1 pause unpark=0 nap pause tick=3").runToPause()
+	var once sync.Once
+	perf.InterceptOpen(t, func(attr *uapi.Attr, tid int, open func() (int, unix.Errno)) (int, unix.Errno) {
+		// A real kernel says ENODEV only in a narrow window, which the soak hits.
+		late := false
+		if tid != w.PID() && attr.Type == uapi.PERF_TYPE_SOFTWARE {
+			once.Do(func() { w.step(); late = true })
+		}
+		if late {
+			return -1, unix.ENODEV
+		}
+		return open()
+	})
+	c := openCounter(t, perf.Process(w.PID()), perf.CountOptions{}, event.Group(tick, faults)...)
+	w.finish()
+	wantCount(t, c, 3)
+}
+
 func TestThreadsThatNeverStopStartingAreReported(t *testing.T) {
 	script := "pause"
 	for range 900 {

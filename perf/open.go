@@ -177,7 +177,7 @@ func (o *opener) openThreads(threads []int) error {
 var (
 	// errGone says that a thread has exited or a CPU has gone offline.
 	errGone = errors.New("gone")
-	// errTorn says that the target forked while a group was half open.
+	// errTorn says that the target forked or exited while a group was half open.
 	errTorn = errors.New("the target forks too often for a group to be opened; count the events separately")
 )
 
@@ -214,8 +214,8 @@ func (o *opener) tryGroup(g group, at place, lastTry bool) error {
 		case r == nil:
 		case r.errno == unix.ESRCH, r.errno == unix.ENODEV && o.plan.wentOffline(at.cpu):
 			return errGone
-		case r.errno == unix.EINVAL && leader != nil && o.plan.inherits() && !lastTry:
-			// The kernel may have swapped the leader's context with a new child's.
+		case (r.errno == unix.EINVAL || r.errno == unix.ENODEV) && leader != nil && o.plan.isTask() && !lastTry:
+			// The leader may have exited, alone or with a new child that the kernel had lent it to.
 			return errTorn
 		case !o.partial || i >= o.set.public || r.fatal():
 			return r.explain()

@@ -260,24 +260,23 @@ func TestPeriodIsKeptAndChanged(t *testing.T) {
 }
 
 func TestFrequencyIsKeptAndChanged(t *testing.T) {
-	w := holdWork(t, "spin=50 pause spin=50")
+	w := holdWork(t, "spin=100 pause spin=200")
 	s := openSampler(t, perf.Thread(w.PID()), perf.SampleOptions{Frequency: 500}, clock)
+	ran := openCounter(t, perf.Thread(w.PID()), perf.CountOptions{}, clock)
+	// A busy machine loses timer interrupts, but never adds any.
 	wantPeriod := func(want time.Duration) {
 		t.Helper()
-		samples := only[*record.Sample](collect(t, s.Drain()))
-		// A busy machine stretches some gaps, but not all.
-		for i := 1; i < len(samples); i++ {
-			if gap := time.Duration(samples[i].Time - samples[i-1].Time); (gap-want).Abs() < want/4 && samples[i].Period == uint64(want) {
-				return
-			}
+		samples, most := only[*record.Sample](collect(t, s.Drain())), int(readings(t, ran)[0].Running/want)+2
+		if len(samples) == 0 || len(samples) > most || samples[0].Period != uint64(want) {
+			t.Errorf("%d samples, want up to %d with a period of %v", len(samples), most, want)
 		}
-		t.Errorf("none of %d samples has a period of %v", len(samples), want)
 	}
 	w.runToPause()
 	wantPeriod(2 * time.Millisecond)
-	check(t, s.SetFrequency(1000))
+	check(t, s.SetFrequency(50))
+	check(t, ran.Reset())
 	w.finish()
-	wantPeriod(time.Millisecond)
+	wantPeriod(20 * time.Millisecond)
 }
 
 func TestLeaderSamplesItsGroup(t *testing.T) {
