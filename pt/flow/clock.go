@@ -22,13 +22,29 @@ type Clock struct {
 	NominalRatio uint8
 }
 
+// A Timer follows time through packets, for programs that decode no flow. It gives
+// the times that a [Decoder] does. The zero Timer has the zero Clock.
+type Timer struct {
+	clock Clock
+	timer timer
+}
+
+// NewTimer returns a timer for a trace that was recorded with the given clocks.
+func NewTimer(c Clock) *Timer { return &Timer{clock: c} }
+
+// Update takes the next packet. It ignores those that say nothing of time.
+func (t *Timer) Update(p pt.Packet) { t.timer.update(&t.clock, p) }
+
+// Now returns the time in TSC ticks, or zero before the first TSC packet.
+func (t *Timer) Now() uint64 { return t.timer.now }
+
 // The widths of the crystal clock's value in the packets that carry it.
 const (
 	tmaBits = 16
 	mtcBits = 8
 )
 
-// A timer follows the timing packets. Whatever came before, a TSC and a CBR
+// A timer is the state of the clocks. Whatever came before, a TSC and a CBR
 // packet settle all of it, so a decoder that starts at a PSB has the same times
 // as one that runs through it.
 type timer struct {

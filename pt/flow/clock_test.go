@@ -1,6 +1,10 @@
 package flow
 
-import "testing"
+import (
+	"testing"
+
+	"github.com/perfloom/perfloom/pt"
+)
 
 func TestTime(t *testing.T) {
 	clock := Clock{MTCPeriod: 3, TSCRatioNum: 100, TSCRatioDen: 2, NominalRatio: 20}
@@ -46,6 +50,13 @@ func TestTime(t *testing.T) {
 	for _, test := range tests {
 		s := scenario{code: syscall, trace: func(w *writer) { test.trace(w); w.off() }}
 		trace, img := s.build()
+		timer := NewTimer(test.clock)
+		for d := pt.NewDecoder(trace); d.Next(); {
+			timer.Update(d.Packet())
+		}
+		if timer.Now() != test.want {
+			t.Errorf("%s: a Timer has %d, want %d", test.name, timer.Now(), test.want)
+		}
 		steps := stepsOf(NewDecoder(trace, img, Options{Clock: test.clock}))
 		for _, step := range steps[len(steps)-2:] { // the block, and its Disable
 			if step.event.Time != test.want {

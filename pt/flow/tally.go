@@ -94,7 +94,8 @@ func drainCells[T cell](from *table, touched []uint32, cells []T) (sum uint64) {
 // drainSums is for many entries over few edges. It sums each edge first, which is
 // quicker than saturating its cell again and again.
 func (t *tally) drainSums(from *table, touched []uint32, s sink) (sum uint64) {
-	sums := append(t.sums, make([]uint64, len(t.edges)-len(t.sums))...)
+	t.sums = append(t.sums, make([]uint64, len(t.edges)-len(t.sums))...)
+	sums := t.sums
 	for _, i := range touched {
 		hits, total, list := from.take(i)
 		sum += total
@@ -108,7 +109,6 @@ func (t *tally) drainSums(from *table, touched []uint32, s sink) (sum uint64) {
 		}
 	}
 	clear(sums)
-	t.sums = sums
 	return sum
 }
 
