@@ -58,15 +58,9 @@ type table struct {
 	drains   uint8
 }
 
-// crowded reports whether the table needs more slots. Spare slots prevent
-// collisions, but a large table loses as much to the processor's caches.
-func (t *table) crowded() bool {
-	const small = 1 << 14
-	if len(t.slots) < small {
-		return 8*len(t.entries) >= len(t.slots)
-	}
-	return 2*len(t.entries) >= len(t.slots)
-}
+// sparseness is the least number of slots per entry. More would spare
+// collisions, but lose as much to the processor's caches.
+const sparseness = 2
 
 func newTable() table {
 	return table{slots: make([]slot, minSlots), mask: minSlots - 1, entries: make([]entry, 1)}
@@ -149,7 +143,7 @@ func (t *table) find(k key) *slot {
 
 // add makes an entry for k, which must be new. It is valid until the next add.
 func (t *table) add(k key, next uint32) *entry {
-	if t.crowded() {
+	if len(t.entries)*sparseness >= len(t.slots) {
 		t.grow()
 	}
 	*t.find(k) = slot{uint32(len(t.entries)), next}
