@@ -71,7 +71,8 @@ func selectGuests(names string) ([]guest, error) {
 // on standard output. QEMU exits when the kernel reboots, which an oops causes.
 func (m *machine) qemuCommand(kernel, initrd string, cpus int) []string {
 	return append(slices.Clone(m.qemu),
-		"-accel", "tcg", "-smp", strconv.Itoa(cpus), "-m", "1024",
+		// With a thread for each CPU, one can run stale code while another patches it, and the kernel dies of an int3.
+		"-accel", "tcg,thread=single", "-smp", strconv.Itoa(cpus), "-m", "1024",
 		"-nodefaults", "-display", "none", "-nic", "none", "-no-reboot", "-serial", "stdio",
 		"-kernel", kernel, "-initrd", initrd,
 		// On a busy host the timer check fails a sound machine.
