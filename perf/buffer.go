@@ -46,7 +46,7 @@ func (s *Sampler) mapBuffers(p *plan) error {
 			}
 			continue
 		}
-		size := fmt.Sprintf("%d rings of %d KiB", len(owners), (s.opts.RingSize+s.opts.AUXSize)>>10)
+		size := fmt.Sprintf("%d rings of %d KiB", len(owners), (s.opts.RingSize+s.opts.AuxSize)>>10)
 		switch err := s.mapBuffer(d.Descriptor); {
 		case errors.Is(err, unix.EPERM):
 			var limit unix.Rlimit
@@ -80,33 +80,33 @@ func (s *Sampler) mapBuffer(d Descriptor) error {
 	}
 	page := controlPage(data)
 	s.buffers = append(s.buffers, buffer{Descriptor: d, ring: ring.New(page, data[os.Getpagesize():]), data: data})
-	if s.opts.AUXSize == 0 || d.Event != 0 {
+	if s.opts.AuxSize == 0 || d.Event != 0 {
 		return nil
 	}
-	page.AuxOffset, page.AuxSize = uint64(len(data)), uint64(s.opts.AUXSize)
-	aux, err := mmap(len(data), s.opts.AUXSize, s.opts.AUXSnapshot)
+	page.AuxOffset, page.AuxSize = uint64(len(data)), uint64(s.opts.AuxSize)
+	aux, err := mmap(len(data), s.opts.AuxSize, s.opts.AuxSnapshot)
 	if err != nil {
 		return err
 	}
 	s.buffers[len(s.buffers)-1].aux = aux
-	s.aux = append(s.aux, &AUX{CPU: d.CPU, TID: d.TID, set: s.set, area: ring.NewAUX(page, aux, s.opts.AUXSnapshot)})
+	s.aux = append(s.aux, &AuxArea{CPU: d.CPU, TID: d.TID, set: s.set, area: ring.NewAuxArea(page, aux, s.opts.AuxSnapshot)})
 	return nil
 }
 
-// An AUX is an area where hardware writes a trace. A [record.Aux] tells of each
+// An AuxArea is an area where hardware writes a trace. A [record.Aux] tells of each
 // new piece, and whether some was lost. Its methods are safe for concurrent
 // use, and fail with [os.ErrClosed] once its sampler is closed.
-type AUX struct {
+type AuxArea struct {
 	CPU int // -1 for any
 	TID int // of the area's first thread; -1 for a CPU or cgroup target
 
 	set  *set
-	area *ring.AUX
+	area *ring.AuxArea
 }
 
-// AUX returns the sampler's AUX areas: one for a single thread, and otherwise
+// AuxAreas returns the sampler's AUX areas: one for a single thread, and otherwise
 // one for each CPU. The caller must not change the slice.
-func (s *Sampler) AUX() []*AUX { return s.aux }
+func (s *Sampler) AuxAreas() []*AuxArea { return s.aux }
 
 // Append appends the bytes that are new since the last call, oldest first, and
 // returns the position of the first in the area's stream. It does not allocate
@@ -114,7 +114,7 @@ func (s *Sampler) AUX() []*AUX { return s.aux }
 //
 // Disable the sampler before reading a snapshot area. If that has gone around,
 // it gives its whole content, and the position skips ahead.
-func (a *AUX) Append(dst []byte) (out []byte, offset uint64, err error) {
+func (a *AuxArea) Append(dst []byte) (out []byte, offset uint64, err error) {
 	out = dst
 	err = a.set.do("read the AUX area", func() error {
 		out, offset = a.area.Append(dst)
@@ -124,14 +124,14 @@ func (a *AUX) Append(dst []byte) (out []byte, offset uint64, err error) {
 }
 
 // Discard skips the bytes that Append would return.
-func (a *AUX) Discard() error {
+func (a *AuxArea) Discard() error {
 	return a.set.do("empty the AUX area", func() error {
 		a.area.Discard()
 		return nil
 	})
 }
 
-func (a *AUX) pressing() bool { return a.area.Pressing() }
+func (a *AuxArea) pressing() bool { return a.area.Pressing() }
 
 // A Clock relates the CPU's cycle counter, such as x86's TSC, to the times in
 // records: time = Zero + cycles*Mult>>Shift, in arithmetic that does not overflow.

@@ -218,7 +218,7 @@ func (s *Sampler) look() bool {
 		now := time.Now()
 		err := s.readRings()
 		switch backlog := r.queue.Size(); {
-		case r.gone || !s.merging() || slices.ContainsFunc(s.aux, (*AUX).pressing):
+		case r.gone || !s.merging() || slices.ContainsFunc(s.aux, (*AuxArea).pressing):
 			r.queue.Release(math.MaxUint64)
 		case now.Sub(r.markedAt) >= r.grace || backlog/len(s.buffers)/maxBacklog > s.opts.RingSize:
 			r.queue.Release(r.mark)

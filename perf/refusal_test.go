@@ -55,12 +55,12 @@ func TestRefusals(t *testing.T) {
 	wantRefusal(t, sample(perf.SampleOptions{Frequency: 1 << 40}), unix.EINVAL, "perf_event_max_sample_rate")
 	wantRefusal(t, sample(perf.SampleOptions{Callchain: true, MaxStack: 60000}), unix.EOVERFLOW, "perf_event_max_stack")
 	wantRefusal(t, sample(perf.SampleOptions{Branches: uapi.PERF_SAMPLE_BRANCH_ANY}), unix.EOPNOTSUPP, "PERF_SAMPLE_BRANCH_STACK")
-	wantRefusal(t, sample(perf.SampleOptions{AUXSize: 1}), unix.EOPNOTSUPP, "no AUX data")
+	wantRefusal(t, sample(perf.SampleOptions{AuxSize: 1}), unix.EOPNOTSUPP, "no AUX data")
 	wantRefusal(t, sample(perf.SampleOptions{Frequency: 1, Period: 1}), nil, "not both")
 	wantRefusal(t, sample(perf.SampleOptions{Period: 1 << 63}), nil, "above")
 	wantRefusal(t, sample(perf.SampleOptions{WakeupEvents: 1, WakeupBytes: 1}), nil, "not both")
 	wantRefusal(t, sample(perf.SampleOptions{RingSize: -1}), nil, "1 GiB")
-	wantRefusal(t, sample(perf.SampleOptions{AUXSnapshot: true}), nil, "needs an AUXSize")
+	wantRefusal(t, sample(perf.SampleOptions{AuxSnapshot: true}), nil, "needs an AuxSize")
 }
 
 func TestMissingPMU(t *testing.T) {

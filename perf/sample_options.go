@@ -78,11 +78,11 @@ type SampleOptions struct {
 	// the newest. Read them with Snapshot.
 	Overwrite bool
 
-	// AUXSize, if not zero, gives each ring an [AUX] area for the first event,
+	// AuxSize, if not zero, gives each ring an [AuxArea] for the first event,
 	// which must be one that writes there, such as intel_pt. It is rounded as
-	// RingSize is. With AUXSnapshot the hardware overwrites the oldest bytes.
-	AUXSize     int
-	AUXSnapshot bool
+	// RingSize is. With AuxSnapshot the hardware overwrites the oldest bytes.
+	AuxSize     int
+	AuxSnapshot bool
 
 	// Disabled leaves the sampler stopped until Enable.
 	Disabled bool
@@ -103,20 +103,20 @@ const (
 // complete checks the options and fills in their defaults.
 func (o *SampleOptions) complete() error {
 	switch {
-	case o.RingSize < 0 || o.RingSize > maxAreaSize || o.AUXSize < 0 || o.AUXSize > maxAreaSize:
+	case o.RingSize < 0 || o.RingSize > maxAreaSize || o.AuxSize < 0 || o.AuxSize > maxAreaSize:
 		return errors.New("a ring or an AUX area holds from 0 to 1 GiB")
 	case o.WakeupEvents != 0 && o.WakeupBytes != 0:
 		return errors.New("give WakeupEvents or WakeupBytes, not both")
 	case o.MaxDelay < 0:
 		return errors.New("MaxDelay is negative")
-	case o.Overwrite && o.AUXSize != 0:
-		return errors.New("a ring with an AUX area cannot be overwritten; see AUXSnapshot")
-	case o.AUXSnapshot && o.AUXSize == 0:
-		return errors.New("AUXSnapshot needs an AUXSize")
+	case o.Overwrite && o.AuxSize != 0:
+		return errors.New("a ring with an AUX area cannot be overwritten; see AuxSnapshot")
+	case o.AuxSnapshot && o.AuxSize == 0:
+		return errors.New("AuxSnapshot needs an AuxSize")
 	}
 	o.RingSize = roundArea(cmp.Or(o.RingSize, defaultRingSize))
-	if o.AUXSize != 0 {
-		o.AUXSize = roundArea(o.AUXSize)
+	if o.AuxSize != 0 {
+		o.AuxSize = roundArea(o.AuxSize)
 	}
 	o.MaxDelay = max(cmp.Or(o.MaxDelay, defaultMaxDelay), time.Millisecond)
 	return nil
@@ -184,16 +184,16 @@ func (o *SampleOptions) samplingEvents(p *plan, asked []event.Event) (events []e
 	if err != nil {
 		return nil, 0, err
 	}
-	if len(asked) == 0 && o.AUXSize != 0 {
+	if len(asked) == 0 && o.AuxSize != 0 {
 		return nil, 0, errors.New("an AUX area needs an event")
 	}
 	events = slices.Clone(asked)
 	// The carrier has to be on every CPU, and to stay enabled when an AUX area is full.
-	if len(events) == 0 || o.sideBand(0) != 0 && (events[0].CPUs != nil || o.AUXSize != 0) {
+	if len(events) == 0 || o.sideBand(0) != 0 && (events[0].CPUs != nil || o.AuxSize != 0) {
 		carrier, events = len(events), append(events, dummyBeside(events))
 	}
 	events[carrier].Attr.Flags = o.sideBand(events[carrier].Attr.Flags)
-	if o.AUXSize != 0 && events[0].Attr.SamplePeriod == 0 {
+	if o.AuxSize != 0 && events[0].Attr.SamplePeriod == 0 {
 		events[0].Attr.SamplePeriod = 1
 	}
 

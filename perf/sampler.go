@@ -21,7 +21,7 @@ type Sampler struct {
 	*set
 	opts    SampleOptions
 	buffers []buffer
-	aux     []*AUX
+	aux     []*AuxArea
 	poller  *poller
 	census  *census // nil without SampleOptions.Processes
 	reader  reader

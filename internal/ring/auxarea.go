@@ -10,8 +10,8 @@ import (
 // markSize is how many bytes a snapshot area remembers to tell that it has wrapped.
 const markSize = 1024
 
-// An AUX is the area where hardware writes a trace.
-type AUX struct {
+// An AuxArea is the area where hardware writes a trace.
+type AuxArea struct {
 	page     *uapi.MmapPage
 	data     area
 	snapshot bool
@@ -22,11 +22,11 @@ type AUX struct {
 	mark []byte // what was just before pos then
 }
 
-// NewAUX returns the AUX area of a control page. The length of data is a power
+// NewAuxArea returns the AUX area of a control page. The length of data is a power
 // of two, and it starts out as zeros. The hardware overwrites a snapshot area
 // without waiting for the reader.
-func NewAUX(page *uapi.MmapPage, data []byte, snapshot bool) *AUX {
-	a := &AUX{page: page, data: data, snapshot: snapshot}
+func NewAuxArea(page *uapi.MmapPage, data []byte, snapshot bool) *AuxArea {
+	a := &AuxArea{page: page, data: data, snapshot: snapshot}
 	if snapshot {
 		a.mark = make([]byte, min(markSize, len(data)))
 	}
@@ -36,7 +36,7 @@ func NewAUX(page *uapi.MmapPage, data []byte, snapshot bool) *AUX {
 // Append appends the bytes that are new since the last call, oldest first, and
 // returns the position of the first in the stream. A position beyond the end of
 // the previous bytes means that some were overwritten; how many is unknown.
-func (a *AUX) Append(dst []byte) (out []byte, offset uint64) {
+func (a *AuxArea) Append(dst []byte) (out []byte, offset uint64) {
 	offset, n := a.unread()
 	out = a.data.append(dst, offset, n)
 	a.consume(offset + n)
@@ -44,12 +44,12 @@ func (a *AUX) Append(dst []byte) (out []byte, offset uint64) {
 }
 
 // Discard skips the bytes that Append would return.
-func (a *AUX) Discard() {
+func (a *AuxArea) Discard() {
 	offset, n := a.unread()
 	a.consume(offset + n)
 }
 
-func (a *AUX) unread() (offset, n uint64) {
+func (a *AuxArea) unread() (offset, n uint64) {
 	// The ordering is that of Ring.Append.
 	head, size := atomic.LoadUint64(&a.page.AuxHead), a.data.size()
 	if !a.snapshot {
@@ -68,14 +68,14 @@ func (a *AUX) unread() (offset, n uint64) {
 }
 
 // markStands reports whether the last bytes before pos, up to limit, are what they were.
-func (a *AUX) markStands(limit uint64) bool {
+func (a *AuxArea) markStands(limit uint64) bool {
 	n := min(limit, uint64(len(a.mark)))
 	mark := a.mark[len(a.mark)-int(n):]
 	first, second := a.data.span(a.pos-n, n)
 	return bytes.Equal(first, mark[:len(first)]) && bytes.Equal(second, mark[len(first):])
 }
 
-func (a *AUX) consume(end uint64) {
+func (a *AuxArea) consume(end uint64) {
 	if !a.snapshot {
 		atomic.StoreUint64(&a.page.AuxTail, end)
 		return
@@ -85,6 +85,6 @@ func (a *AUX) consume(end uint64) {
 }
 
 // Pressing reports whether the area must be read soon, or the trace will be cut.
-func (a *AUX) Pressing() bool {
+func (a *AuxArea) Pressing() bool {
 	return !a.snapshot && a.data.distance(a.page.AuxTail, atomic.LoadUint64(&a.page.AuxHead)) >= a.data.size()/4
 }

@@ -161,10 +161,10 @@ func TestBackwardRingKeepsTheNewestWholeRecords(t *testing.T) {
 	}
 }
 
-func TestStreamingAUX(t *testing.T) {
+func TestStreamingAux(t *testing.T) {
 	rng := rand.New(rand.NewPCG(7, 8))
 	k := newKernel(4096)
-	aux := ring.NewAUX(&k.page, k.data, false)
+	aux := ring.NewAuxArea(&k.page, k.data, false)
 	for range 500 {
 		start, want := k.page.AuxHead, randomBytes(rng, rng.IntN(4097))
 		k.put(start, want)
@@ -183,7 +183,7 @@ func TestStreamingAUX(t *testing.T) {
 	}
 }
 
-func TestSnapshotAUX(t *testing.T) {
+func TestSnapshotAux(t *testing.T) {
 	const size = 4096
 	for name, head := range map[string]func(written uint64) uint64{
 		"a head that grows":    func(written uint64) uint64 { return written },
@@ -192,7 +192,7 @@ func TestSnapshotAUX(t *testing.T) {
 	} {
 		rng := rand.New(rand.NewPCG(9, 10))
 		k := newKernel(size)
-		aux := ring.NewAUX(&k.page, k.data, true)
+		aux := ring.NewAuxArea(&k.page, k.data, true)
 		var written, end uint64
 		for range 500 {
 			want := randomBytes(rng, []int{0, size, rng.IntN(size), rng.IntN(3 * size)}[rng.IntN(4)])
@@ -210,10 +210,10 @@ func TestSnapshotAUX(t *testing.T) {
 	}
 }
 
-func TestAUXDoesNotAllocate(t *testing.T) {
+func TestAuxDoesNotAllocate(t *testing.T) {
 	for _, snapshot := range []bool{false, true} {
 		k, dst := newKernel(4096), make([]byte, 0, 4096)
-		aux := ring.NewAUX(&k.page, k.data, snapshot)
+		aux := ring.NewAuxArea(&k.page, k.data, snapshot)
 		if n := testing.AllocsPerRun(100, func() {
 			k.page.AuxHead += 1000
 			aux.Append(dst)
@@ -242,7 +242,7 @@ func readAnything(t *testing.T, content []byte, head, tail uint64) {
 		}
 	}
 	for _, snapshot := range []bool{false, true} {
-		if got, _ := ring.NewAUX(&k.page, k.data, snapshot).Append(nil); len(got) > len(k.data) {
+		if got, _ := ring.NewAuxArea(&k.page, k.data, snapshot).Append(nil); len(got) > len(k.data) {
 			t.Fatalf("%d bytes of AUX", len(got))
 		}
 	}

@@ -54,7 +54,7 @@ type sampler interface {
 // An area is where the trace of one thread or one CPU goes.
 type area struct {
 	cpu, tid int
-	append   func(dst []byte) (out []byte, offset uint64, err error) // [perf.AUX.Append]
+	append   func(dst []byte) (out []byte, offset uint64, err error) // [perf.AuxArea.Append]
 	next     uint64                                                  // the offset after the last bytes read
 }
 
@@ -71,7 +71,7 @@ const (
 // A single thread gets one trace, and any other target one for each CPU. The
 // options are those of [perf.Sample], but for these:
 //
-//   - AUXSize defaults to 4 MiB, or to 128 KiB if the user may not lock that much.
+//   - AuxSize defaults to 4 MiB, or to 128 KiB if the user may not lock that much.
 //   - Processes implies Switches, which tell whose trace is where on a CPU.
 //   - Monotonic is refused, since the trace keeps time by the TSC.
 func Open(t perf.Target, opts perf.SampleOptions, events ...event.Event) (*Capture, error) {
@@ -79,8 +79,8 @@ func Open(t perf.Target, opts perf.SampleOptions, events ...event.Event) (*Captu
 	if err != nil {
 		return nil, err
 	}
-	c, err := pmu.open(t, opts, cmp.Or(opts.AUXSize, defaultSize), events)
-	if opts.AUXSize == 0 && errors.Is(err, syscall.EPERM) {
+	c, err := pmu.open(t, opts, cmp.Or(opts.AuxSize, defaultSize), events)
+	if opts.AuxSize == 0 && errors.Is(err, syscall.EPERM) {
 		c, err = pmu.open(t, opts, fallbackSize, events)
 	}
 	if err != nil {
@@ -90,7 +90,7 @@ func Open(t perf.Target, opts perf.SampleOptions, events ...event.Event) (*Captu
 }
 
 func (p *PMU) open(t perf.Target, opts perf.SampleOptions, size int, events []event.Event) (*Capture, error) {
-	opts.AUXSize = size
+	opts.AuxSize = size
 	opts, events, err := p.configure(opts, events)
 	if err != nil {
 		return nil, err
@@ -100,7 +100,7 @@ func (p *PMU) open(t perf.Target, opts perf.SampleOptions, size int, events []ev
 		return nil, err
 	}
 	var areas []area
-	for _, a := range s.AUX() {
+	for _, a := range s.AuxAreas() {
 		areas = append(areas, area{cpu: a.CPU, tid: a.TID, append: a.Append})
 	}
 	return p.newCapture(s, areas, opts), nil
@@ -131,16 +131,16 @@ func (p *PMU) configure(opts perf.SampleOptions, events []event.Event) (perf.Sam
 		return opts, nil, fmt.Errorf("%s must lead its group", pt)
 	case opts.Monotonic || pt.Attr.Flags.UseClockID():
 		return opts, nil, errors.New("a trace keeps time by the TSC, which only the default clock can be matched to")
-	case opts.AUXSize < least:
-		return opts, nil, fmt.Errorf("AUXSize is %d, and must be at least %d", opts.AUXSize, least)
+	case opts.AuxSize < least:
+		return opts, nil, fmt.Errorf("AuxSize is %d, and must be at least %d", opts.AuxSize, least)
 	}
-	opts.AUXSize = 1 << bits.Len(uint(min(opts.AUXSize, 1<<30+1)-1))
+	opts.AuxSize = 1 << bits.Len(uint(min(opts.AuxSize, 1<<30+1)-1))
 	opts.Switches = opts.Switches || opts.Processes
 	pt.Attr.SamplePeriod = 1
 	pt.Attr.Flags.SetFreq(false)
-	if !opts.AUXSnapshot && pt.Attr.AuxWatermark == 0 {
+	if !opts.AuxSnapshot && pt.Attr.AuxWatermark == 0 {
 		// The hardware stops at a full area, so the reader is woken early.
-		pt.Attr.AuxWatermark = uint32(opts.AUXSize / 4)
+		pt.Attr.AuxWatermark = uint32(opts.AuxSize / 4)
 	}
 	return opts, events, p.check(*pt)
 }
@@ -150,12 +150,12 @@ func (p *PMU) newCapture(s sampler, areas []area, opts perf.SampleOptions) *Capt
 	clock, hasClock := s.Clock()
 	mask := func(term string) uint64 { return p.sysfs.Terms[term].Mask }
 	c := &Capture{
-		sampler: s, areas: areas, size: opts.AUXSize, enabled: !opts.Disabled,
+		sampler: s, areas: areas, size: opts.AuxSize, enabled: !opts.Disabled,
 		info: perfdata.IntelPT{
 			PMUType:   uint32(p.Type),
 			TimeShift: clock.Shift, TimeMult: clock.Mult, TimeZero: clock.Zero, HasTimeZero: hasClock,
 			TSCBit: mask("tsc"), NoRetCompBit: mask("noretcomp"), MTCBit: mask("mtc"), MTCFreqBits: mask("mtc_period"), CYCBit: mask("cyc"),
-			Snapshot: opts.AUXSnapshot, PerCPU: slices.ContainsFunc(areas, func(a area) bool { return a.cpu >= 0 }),
+			Snapshot: opts.AuxSnapshot, PerCPU: slices.ContainsFunc(areas, func(a area) bool { return a.cpu >= 0 }),
 			TSCRatioNum: p.tscRatioNum, TSCRatioDen: p.tscRatioDen, MaxNonTurboRatio: p.nominalRatio,
 			Filter: s.Events()[0].Filter,
 		},

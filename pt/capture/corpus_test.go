@@ -40,7 +40,7 @@ func TestAgreesWithPerfOnHardware(t *testing.T) {
 	check(t, err)
 	events, err := event.Catalog{Sysfs: os.DirFS(roots.Sys)}.Parse("cpu-clock,intel_pt//")
 	check(t, err)
-	opts, events, err := p.configure(perf.SampleOptions{AUXSize: defaultSize, Processes: true, Disabled: true}, events)
+	opts, events, err := p.configure(perf.SampleOptions{AuxSize: defaultSize, Processes: true, Disabled: true}, events)
 	check(t, err)
 	d := &driver{events: []event.Event{events[0]}, clock: perf.Clock{Shift: wantInfo.TimeShift, Mult: wantInfo.TimeMult, Zero: wantInfo.TimeZero}}
 

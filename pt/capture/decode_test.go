@@ -41,7 +41,7 @@ func TestFuzzLoop(t *testing.T) {
 	_, run := simulate(t)
 	first := encode(t, run, pttest.Options{ReturnCompression: true, PSBPeriod: 1 << 20})
 	later := encode(t, run, pttest.Options{ReturnCompression: true, PSBPeriod: 1 << 30, After: first})
-	c, d := fake(t, perf.SampleOptions{AUXSize: size, Disabled: true}, "", -1)
+	c, d := fake(t, perf.SampleOptions{AuxSize: size, Disabled: true}, "", -1)
 	opts := c.FlowOptions()
 	if want := (flow.Clock{MTCPeriod: 3, TSCRatioNum: 100, TSCRatioDen: 2, NominalRatio: 12}); opts.Clock != want {
 		t.Errorf("the clock is %+v, want %+v", opts.Clock, want)
@@ -127,7 +127,7 @@ func wantInstructions(t *testing.T, path string, want []flow.Instruction) {
 func TestRecordsMakeAFile(t *testing.T) {
 	program, run := simulate(t)
 	trace := encode(t, run, pttest.Options{ReturnCompression: true})
-	c, d := fake(t, perf.SampleOptions{AUXSize: size}, "tsc=0,mtc=0", -1)
+	c, d := fake(t, perf.SampleOptions{AuxSize: size}, "tsc=0,mtc=0", -1)
 	d.script = []func(){func() { d.run(0, trace.Data) }}
 	user := record.Header{Misc: uapi.PERF_RECORD_MISC_USER, SampleID: record.SampleID{PID: fakeTID, TID: fakeTID}}
 	wantInstructions(t, writeFile(t, c,
@@ -170,7 +170,7 @@ func TestHardware(t *testing.T) {
 		filters  []Filter
 	}{"stream": {}, "snapshot": {snapshot: true}, "filter": {filters: []Filter{{Path: program}}}} {
 		t.Run(name, func(t *testing.T) {
-			c, cmd := openHardware(t, program, thread, perf.SampleOptions{AUXSnapshot: tc.snapshot}, tc.filters...)
+			c, cmd := openHardware(t, program, thread, perf.SampleOptions{AuxSnapshot: tc.snapshot}, tc.filters...)
 			check(t, errors.Join(cmd.Wait(), c.Disable()))
 			trace, whole := appendTrace(t, c)
 			res, err := flow.NewCoverage(run.Image(), c.FlowOptions()).Decode(trace, make([]byte, 1<<16))

@@ -122,11 +122,11 @@ func fake(t testing.TB, opts perf.SampleOptions, terms string, cpus ...int) (*Ca
 	check(t, err)
 	events[0].Attr.SampleType = uapi.PERF_SAMPLE_IDENTIFIER | uapi.PERF_SAMPLE_IP | uapi.PERF_SAMPLE_TID | uapi.PERF_SAMPLE_TIME | uapi.PERF_SAMPLE_CPU
 	events[0].Attr.Flags.SetSampleIDAll(true)
-	d := &driver{events: events, snapshot: opts.AUXSnapshot, enabled: !opts.Disabled}
+	d := &driver{events: events, snapshot: opts.AuxSnapshot, enabled: !opts.Disabled}
 	var areas []area
 	for _, cpu := range cpus {
-		u := &unit{cpu: cpu, data: make([]byte, opts.AUXSize)}
-		aux := ring.NewAUX(&u.page, u.data, d.snapshot)
+		u := &unit{cpu: cpu, data: make([]byte, opts.AuxSize)}
+		aux := ring.NewAuxArea(&u.page, u.data, d.snapshot)
 		d.units = append(d.units, u)
 		areas = append(areas, area{cpu: cpu, tid: fakeTID, append: func(dst []byte) ([]byte, uint64, error) {
 			if d.snapshot && d.enabled {

@@ -100,7 +100,7 @@ func TestConfigure(t *testing.T) {
 	p := fakePMU(t, skylake)
 	pt, err := p.Event("cyc")
 	check(t, err)
-	opts := perf.SampleOptions{AUXSize: 100_000, Processes: true}
+	opts := perf.SampleOptions{AuxSize: 100_000, Processes: true}
 	for want, events := range map[string][]event.Event{
 		"intel_pt//u":        nil,
 		"intel_pt//u cycles": {event.Cycles},
@@ -112,7 +112,7 @@ func TestConfigure(t *testing.T) {
 		for _, e := range events {
 			names = append(names, e.Name)
 		}
-		if strings.Join(names, " ") != want || got.AUXSize != 128<<10 || !got.Switches || events[0].Attr.AuxWatermark != 32<<10 {
+		if strings.Join(names, " ") != want || got.AuxSize != 128<<10 || !got.Switches || events[0].Attr.AuxWatermark != 32<<10 {
 			t.Errorf("got %q and %+v, want %s", names, got, want)
 		}
 	}
@@ -128,8 +128,8 @@ func TestConfigure(t *testing.T) {
 		"must lead":          {events: event.Group(event.Cycles, pt)},
 		"support ptw":        {events: []event.Event{unsupported}},
 		"by the TSC":         {opts: perf.SampleOptions{Monotonic: true}},
-		"at least":           {opts: perf.SampleOptions{AUXSize: 1}},
-		"1 GiB":              {opts: perf.SampleOptions{AUXSize: 1<<30 + 1}},
+		"at least":           {opts: perf.SampleOptions{AuxSize: 1}},
+		"1 GiB":              {opts: perf.SampleOptions{AuxSize: 1<<30 + 1}},
 	} {
 		tc.opts.Roots = roots
 		_, err := Open(perf.Self(), tc.opts, tc.events...)

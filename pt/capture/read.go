@@ -98,7 +98,7 @@ func (c *Capture) discardRecords() error {
 //
 // whole is false if the area filled up or was overwritten, or the hardware left
 // something out. The bytes do not join the earlier or the later ones then, so
-// restart the decoder; a larger AUXSize is the cure.
+// restart the decoder; a larger AuxSize is the cure.
 func (c *Capture) Append(dst []byte) (trace []byte, whole bool, err error) {
 	if len(c.areas) != 1 {
 		return dst, false, errors.New("read the trace: there is one for each CPU; trace a single thread, or use Records")
@@ -154,7 +154,7 @@ func (c *Capture) Records(ctx context.Context) iter.Seq2[record.Record, error] {
 }
 
 // Drain is like Records, but yields only what there is now. After Disable that
-// is everything. With AUXSnapshot it takes a snapshot: it pauses tracing, and
+// is everything. With AuxSnapshot it takes a snapshot: it pauses tracing, and
 // yields what is new in each area since the last one.
 func (c *Capture) Drain() iter.Seq2[record.Record, error] {
 	return func(yield func(record.Record, error) bool) {

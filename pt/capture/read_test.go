@@ -42,7 +42,7 @@ func appendTrace(t testing.TB, c *Capture) ([]byte, bool) {
 func TestAppend(t *testing.T) {
 	rapid.Check(t, func(rt *rapid.T) {
 		snapshot := rapid.Bool().Draw(rt, "snapshot")
-		c, d := fake(t, perf.SampleOptions{AUXSize: size, AUXSnapshot: snapshot, Disabled: true}, "", -1)
+		c, d := fake(t, perf.SampleOptions{AuxSize: size, AuxSnapshot: snapshot, Disabled: true}, "", -1)
 		for _, pages := range rapid.SliceOfN(rapid.Float64Range(0, 40), 1, 8).Draw(rt, "runs") {
 			want := noise(int(pages * 4096))
 			check(t, c.Enable())
@@ -61,7 +61,7 @@ func TestAppend(t *testing.T) {
 }
 
 func TestAppendTellsOfHoles(t *testing.T) {
-	c, d := fake(t, perf.SampleOptions{AUXSize: size}, "", -1)
+	c, d := fake(t, perf.SampleOptions{AuxSize: size}, "", -1)
 	for name, mishap := range map[string]func(){
 		"a virtual machine ran": func() { d.publish(d.units[0], uapi.PERF_AUX_FLAG_PARTIAL) },
 		"records were lost":     func() { d.run(0, noise(2*size)); d.queue, d.dropped = nil, 5 },
@@ -78,7 +78,7 @@ func TestAppendTellsOfHoles(t *testing.T) {
 }
 
 func TestResetAndClose(t *testing.T) {
-	c, d := fake(t, perf.SampleOptions{AUXSize: size}, "", -1)
+	c, d := fake(t, perf.SampleOptions{AuxSize: size}, "", -1)
 	d.run(0, noise(2*size))
 	check(t, c.Reset())
 	d.run(0, []byte("new"))
@@ -91,7 +91,7 @@ func TestResetAndClose(t *testing.T) {
 		t.Errorf("after Close: %v", err)
 	}
 
-	c, _ = fake(t, perf.SampleOptions{AUXSize: size}, "", 0, 1)
+	c, _ = fake(t, perf.SampleOptions{AuxSize: size}, "", 0, 1)
 	_, _, err := c.Append(nil)
 	wantError(t, err, "one for each CPU")
 }
@@ -114,7 +114,7 @@ func collect(t *testing.T, records iter.Seq2[record.Record, error], traces map[i
 }
 
 func TestStreaming(t *testing.T) {
-	c, d := fake(t, perf.SampleOptions{AUXSize: size}, "", 0, 5)
+	c, d := fake(t, perf.SampleOptions{AuxSize: size}, "", 0, 5)
 	want := map[int][]byte{}
 	for i := range 50 {
 		d.script = append(d.script, func() {
@@ -136,7 +136,7 @@ func TestStreaming(t *testing.T) {
 }
 
 func TestEveryLoopMayStopEarly(t *testing.T) {
-	c, d := fake(t, perf.SampleOptions{AUXSize: size}, "", 0, 1)
+	c, d := fake(t, perf.SampleOptions{AuxSize: size}, "", 0, 1)
 	want := noise(size / 2)
 	d.run(0, want)
 	d.run(1, want)
@@ -161,7 +161,7 @@ func TestEveryLoopMayStopEarly(t *testing.T) {
 }
 
 func TestSnapshots(t *testing.T) {
-	c, d := fake(t, perf.SampleOptions{AUXSize: size, AUXSnapshot: true}, "", 0, 1)
+	c, d := fake(t, perf.SampleOptions{AuxSize: size, AuxSnapshot: true}, "", 0, 1)
 	for range 3 {
 		long, short, got := noise(5*size+77), noise(1000), map[int][]byte{}
 		d.run(0, long)
@@ -176,7 +176,7 @@ func TestSnapshots(t *testing.T) {
 func withoutPT(t *testing.T, target perf.Target, opts perf.SampleOptions, events []event.Event) *perf.Sampler {
 	t.Helper()
 	events[0].Attr.Type, events[0].Attr.Config = event.PageFaults.Attr.Type, event.PageFaults.Attr.Config
-	opts.AUXSize = 0
+	opts.AuxSize = 0
 	s, err := perf.Sample(target, opts, events...)
 	if errors.Is(err, os.ErrPermission) {
 		testenv.Missing(t, "%v", err)
@@ -191,7 +191,7 @@ func TestLoopOnARealSampler(t *testing.T) {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	p := fakePMU(t, skylake)
-	opts, events, err := p.configure(perf.SampleOptions{AUXSize: size, Disabled: true}, nil)
+	opts, events, err := p.configure(perf.SampleOptions{AuxSize: size, Disabled: true}, nil)
 	check(t, err)
 	empty := func(dst []byte) ([]byte, uint64, error) { return dst, 0, nil }
 	c := p.newCapture(withoutPT(t, perf.CurrentThread(), opts, events), []area{{cpu: -1, append: empty}}, opts)
