@@ -79,7 +79,7 @@ func (c *code) addKernel(path string, kernel record.Space) error {
 				bias, placed = m.Offset-p.Vaddr, true
 			}
 		}
-		c.image.AddSection(flow.Section{Addr: p.Vaddr + bias, Size: p.Filesz, Offset: p.Off, Name: kernelName, Data: onDisk(path)})
+		c.image.AddSection(flow.Section{Addr: p.Vaddr + bias, Size: p.Filesz, Offset: p.Off, Name: path, Data: onDisk(path)})
 	}
 	return nil
 }

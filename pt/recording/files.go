@@ -25,7 +25,7 @@ const vdsoName = "[vdso]"
 type files struct {
 	options  Options
 	features *perfdata.Features
-	buildIDs map[string]string // of the features, by path
+	buildIDs func() map[string]string // of the features, by path
 	known    map[fileKey]lazyFile
 }
 
@@ -42,17 +42,33 @@ type lazyFile func() io.ReaderAt
 
 func (f lazyFile) ReadAt(p []byte, offset int64) (int, error) { return f().ReadAt(p, offset) }
 
-func (f *files) get(m *record.Mapping) io.ReaderAt {
-	if f.known == nil {
-		f.known, f.buildIDs = make(map[fileKey]lazyFile), make(map[string]string)
-		for _, b := range f.features.BuildIDs {
-			f.buildIDs[b.Path] = b.ID
+func newFiles(o Options, features *perfdata.Features) files {
+	// A pipe's build ids come among its records, so they are indexed at the last moment.
+	index := func() map[string]string {
+		ids := make(map[string]string)
+		for _, b := range features.BuildIDs {
+			ids[b.Path] = b.ID
 		}
+		return ids
 	}
-	key := fileKey{m.Path, cmp.Or(m.BuildID, f.buildIDs[m.Path]), m.Path == vdsoName && narrow(m.End)}
-	if key.narrow { // the id that is listed under this name is the 64-bit one's
-		key.buildID = cmp.Or(m.BuildID, f.buildIDs["[vdso32]"])
+	return files{options: o, features: features, buildIDs: sync.OnceValue(index), known: make(map[fileKey]lazyFile)}
+}
+
+// BuildID returns, in hex, the build id that the file of a mapping had during the
+// recording, or "" if that is unknown. Most recordings list the ids apart from the
+// mappings. Unlike the other methods, it is safe for concurrent use.
+func (r *Recording) BuildID(m *record.Mapping) string { return r.code.files.keyOf(m).buildID }
+
+func (f *files) keyOf(m *record.Mapping) fileKey {
+	listedAs, isNarrow := m.Path, m.Path == vdsoName && narrow(m.End)
+	if isNarrow {
+		listedAs = "[vdso32]"
 	}
+	return fileKey{m.Path, cmp.Or(m.BuildID, f.buildIDs()[listedAs]), isNarrow}
+}
+
+func (f *files) get(m *record.Mapping) io.ReaderAt {
+	key := f.keyOf(m)
 	if f.known[key] == nil {
 		f.known[key] = sync.OnceValue(func() io.ReaderAt { return f.find(key) })
 	}

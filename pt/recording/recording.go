@@ -26,7 +26,8 @@ type Options struct {
 	BuildIDDir string
 	// Kernel is an ELF file with the kernel's code: a copy of /proc/kcore, or
 	// failing that vmlinux, which lacks what the kernel patches as it runs.
-	// Without it the kernel's part of a trace is a gap.
+	// Without it the kernel's part of a trace is a gap. Its sections in the image
+	// have this name.
 	Kernel string
 }
 
@@ -85,7 +86,7 @@ func New(events []perfdata.Event, features *perfdata.Features, o Options) *Recor
 		return e.Attr.SampleType&uapi.PERF_SAMPLE_TIME == 0 || !e.Attr.Flags.SampleIDAll()
 	})
 	r.history.reset()
-	r.code.files = files{options: o, features: features}
+	r.code.files = newFiles(o, features)
 	return r
 }
 

@@ -504,3 +504,33 @@ func FuzzRead(f *testing.F) {
 	}
 	f.Fuzz(checkAnyInput)
 }
+
+// A child has its parent's address space until one of them changes it.
+func TestSpans(t *testing.T) {
+	for _, execs := range []bool{false, true} {
+		m := newMachine(t, machineKind{tsc: true, mtc: true})
+		m.switchTo(10)
+		m.exec(1)
+		m.run()
+		m.fork(11)
+		m.switchTo(11)
+		m.run()
+		want := []string{"[10 11] whole: true"}
+		if execs {
+			m.exec(2)
+			m.run()
+			want = []string{"[10 11] whole: false", "[11] whole: false"}
+		}
+		var got []string
+		for span := range readFile(t, m.save(), Options{}).Spans() {
+			var tids []int
+			var data []byte
+			for _, trace := range span.Traces {
+				tids, data = append(tids, trace.TID), append(data, trace.Data...)
+			}
+			same(t, "data", data, span.Data)
+			got = append(got, fmt.Sprint(tids, " whole: ", span.Whole))
+		}
+		same(t, "spans", want, got)
+	}
+}

@@ -32,11 +32,34 @@ type Trace struct {
 // with the options of [Recording.FlowOptions].
 func (r *Recording) Traces() iter.Seq[Trace] {
 	return func(yield func(Trace) bool) {
+		for span := range r.Spans() {
+			for _, t := range span.Traces {
+				if !yield(t) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// A Span is as many consecutive traces of a stream as have one address space.
+// They can be decoded in one go, which several cores can share.
+type Span struct {
+	Traces []Trace // at least one
+	Data   []byte  // that of all the traces
+	// Whole says that the span is all of its stream. It needs no
+	// [flow.Options.Continue] then, and so suits [flow.Parallel].
+	Whole bool
+}
+
+// Spans is like [Recording.Traces], but does not stop where only the thread changes.
+func (r *Recording) Spans() iter.Seq[Span] {
+	return func(yield func(Span) bool) {
 		for s := range r.Streams() {
 			c := cutter{r: r, stream: s, chunks: r.history.chunksOf(s)}
-			for t := range c.traces {
-				r.code.show(t.Space, r.history.tracker.Kernel())
-				if !yield(t) {
+			for span := range c.spans {
+				r.code.show(span.Traces[0].Space, r.history.tracker.Kernel())
+				if !yield(span) {
 					return
 				}
 			}
@@ -56,6 +79,21 @@ type cutter struct {
 type context struct {
 	thread
 	space record.Space
+}
+
+func (c *cutter) spans(yield func(Span) bool) {
+	var traces []Trace
+	start, end := 0, 0
+	for t := range c.traces {
+		if len(traces) > 0 && t.Space != traces[0].Space {
+			if !yield(Span{Traces: traces, Data: c.stream.Data[start:end:end]}) {
+				return
+			}
+			traces, start = nil, end
+		}
+		traces, end = append(traces, t), end+len(t.Data)
+	}
+	yield(Span{Traces: traces, Data: c.stream.Data[start:], Whole: start == 0})
 }
 
 func (c *cutter) traces(yield func(Trace) bool) {

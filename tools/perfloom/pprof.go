@@ -53,9 +53,7 @@ func (f *pprofFlags) run(cmd *cobra.Command, name string) error {
 	if err := f.check(name); err != nil {
 		return err
 	}
-	if home, err := os.UserHomeDir(); err == nil {
-		f.opts.Symbols.DebugDirs = append(f.opts.Symbols.DebugDirs, filepath.Join(home, ".debug"))
-	}
+	f.opts.Symbols.DebugDirs = append(f.opts.Symbols.DebugDirs, perfCache()...)
 	p, readErr := readProfile(name, f.opts)
 	if p == nil {
 		return readErr
@@ -79,6 +77,15 @@ func (f *pprofFlags) run(cmd *cobra.Command, name string) error {
 		}
 		return write(r)
 	}))
+}
+
+// perfCache returns the folder in which perf keeps the binaries that it has recorded, if there can be one.
+func perfCache() []string {
+	home, err := os.UserHomeDir()
+	if err != nil {
+		return nil
+	}
+	return []string{filepath.Join(home, ".debug")}
 }
 
 func (f *pprofFlags) check(input string) error {

@@ -71,11 +71,11 @@ func countEdges(s *flowSource) *coverage {
 		count(s.raw)
 		return c
 	}
-	for t := range s.traces {
-		if !t.Continues {
+	for span := range s.spans {
+		if !span.Traces[0].Continues {
 			cov.Restart()
 		}
-		if count(t.Data); t.Lost {
+		if count(span.Data); endsInLoss(span) {
 			c.Lost++
 		}
 	}

@@ -15,8 +15,8 @@ import (
 type describer struct {
 	image       *flow.Image
 	disassemble bool
-	symbols     *symbol.Resolver // nil for no names
-	mappings    record.Space     // of a recording's process
+	symbols     *namer       // nil for no names
+	mappings    record.Space // of a recording's process
 }
 
 // An instructionLine is an instruction in pt flow's report.
@@ -32,7 +32,7 @@ type instructionLine struct {
 func (d *describer) describe(b *flow.Block, in flow.Instruction) instructionLine {
 	line := instructionLine{Addr: address(in.Addr), Size: in.Size, Class: in.Class.String()}
 	if d.symbols != nil {
-		if s, err := d.symbolAt(b.Space, in.Addr); err == nil {
+		if s, err := d.symbols.symbolAt(d.mappings, b.Space, in.Addr); err == nil {
 			line.Function, line.FunctionOffset = text(symbol.Demangle(s.Name)), new(in.Addr-s.Addr)
 		}
 	}
@@ -44,14 +44,33 @@ func (d *describer) describe(b *flow.Block, in flow.Instruction) instructionLine
 	return line
 }
 
-// symbolAt looks in the file that the code came from.
-func (d *describer) symbolAt(space flow.Space, addr uint64) (symbol.Symbol, error) {
-	s, _ := d.image.Lookup(space, addr)
-	from := symbol.Mapping{Start: s.Addr, End: s.Addr + s.Size, Offset: s.Offset, Path: s.Name}
-	if m := d.mappings.Find(addr); m != nil && m.Path == s.Name {
-		from.BuildID = m.BuildID
+// A namer looks for symbols in the file that the code came from.
+type namer struct {
+	source   *flowSource
+	given    *symbol.Resolver // for the files that flags name
+	recorded *symbol.Resolver // for those that perf.data names
+}
+
+func newNamer(s *flowSource, symfs string) *namer {
+	return &namer{
+		source:   s,
+		given:    symbol.NewResolver(symbol.Options{NoLines: true}),
+		recorded: symbol.NewResolver(symbol.Options{NoLines: true, Roots: symbol.Roots{Files: symfs}, DebugDirs: perfCache()}),
 	}
-	return d.symbols.SymbolAt(from, addr)
+}
+
+func (n *namer) symbolAt(mappings record.Space, space flow.Space, addr uint64) (symbol.Symbol, error) {
+	s, _ := n.source.image.Lookup(space, addr)
+	from := symbol.Mapping{Start: s.Addr, End: s.Addr + s.Size, Offset: s.Offset, Path: s.Name}
+	_, isGiven := n.source.given.Lookup(space, addr)
+	switch m := mappings.Find(addr); {
+	case m != nil && !isGiven:
+		from.BuildID = n.source.recorded.BuildID(m)
+		return n.recorded.SymbolAt(from, addr)
+	case s.Name == "/proc/kcore": // the running kernel, whose symbols are elsewhere
+		from.Path = "[kernel.kallsyms]"
+	}
+	return n.given.SymbolAt(from, addr)
 }
 
 var modeBits = map[flow.Mode]int{flow.Mode16: 16, flow.Mode32: 32, flow.Mode64: 64}

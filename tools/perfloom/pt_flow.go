@@ -2,11 +2,9 @@ package main
 
 import (
 	"errors"
-	"math"
 
 	"github.com/spf13/cobra"
 
-	"github.com/perfloom/perfloom/perf/symbol"
 	"github.com/perfloom/perfloom/pt/flow"
 )
 
@@ -61,98 +59,12 @@ func (f *flowFlags) run(r *report, name string) (err error) {
 		if source.recorded == nil && len(f.code.elves) == 0 {
 			return errors.New("--symbols: pages have no names; add --elf, or decode perf.data")
 		}
-		style.symbols = symbol.NewResolver(symbol.Options{NoLines: true, Roots: symbol.Roots{Files: f.code.recorded.Root}})
+		style.symbols = newNamer(source, f.code.recorded.Root)
 	}
-	out := listingWriter{report: r, style: style}
+	out := newListingWriter(r, style)
 	defer out.tell(r)
-	if source.recorded != nil {
-		return out.listRecording(source)
+	if source.recorded == nil {
+		source.opts.Clock = f.clock
 	}
-	source.opts.Clock = f.clock
-	return out.listRaw(source)
-}
-
-// A listingWriter writes the listings of one input in order.
-type listingWriter struct {
-	*report
-	style listingStyle
-	losses
-	time uint64 // the last that was written
-}
-
-// listRaw decodes and formats on all cores.
-func (w *listingWriter) listRaw(s *flowSource) error {
-	meter := startProgress(s.name, int64(len(s.raw)))
-	defer meter.stop() //nolint:errcheck // it cannot fail
-	list := func(d *flow.Decoder) *listing {
-		l := newListing(w.style)
-		l.fill(d, math.MaxInt)
-		return l
-	}
-	for l := range flow.Parallel(s.raw, s.image, s.opts, list) {
-		w.add(l.result)
-		if err := w.write(l); err != nil {
-			return err
-		}
-		meter.done.Store(l.offset)
-	}
-	return nil
-}
-
-// listRecording decodes on one core, since each trace may carry on from the one
-// before and change the image.
-func (w *listingWriter) listRecording(s *flowSource) error {
-	const batch = 1 << 16 // steps
-	meter := startProgress(s.name, 0)
-	defer meter.stop() //nolint:errcheck // it cannot fail
-	d := flow.NewDecoder(nil, s.image, s.opts)
-	l, running := newListing(w.style), threadLine{PID: -1, TID: -1, CPU: math.MinInt}
-	for t := range s.traces {
-		if !t.Continues {
-			d.Restart()
-		}
-		d.Reset(t.Data)
-		l.enter(t.Space)
-		if now := (threadLine{t.CPU, t.PID, t.TID, text(t.Comm)}); now != running {
-			running = now
-			l.addThread(now)
-		}
-		for more := true; more; {
-			if more = l.fill(d, batch); !more && t.Lost {
-				l.addLost()
-			}
-			if err := w.write(l); err != nil {
-				return err
-			}
-		}
-		w.add(l.result)
-		meter.done.Add(int64(len(t.Data)))
-	}
-	return nil
-}
-
-// write writes the steps of l, and takes them out of it.
-func (w *listingWriter) write(l *listing) error {
-	for _, step := range l.steps {
-		if step == timeStep {
-			w.writeTime(l.times[0])
-			l.times = l.times[1:]
-		} else if _, err := w.Write(l.texts[step]); err != nil {
-			return err
-		}
-	}
-	l.drain()
-	return nil
-}
-
-// writeTime leaves out the repeat with which a piece of a trace may start.
-func (w *listingWriter) writeTime(tsc uint64) {
-	switch {
-	case tsc == w.time:
-	case w.json:
-		w.printf(`{"event":"time","tsc":%d}`+"\n", tsc)
-	default:
-		w.printf("# time %d\n", tsc)
-	}
-	w.time = tsc
+	return out.list(source)
 }

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"math"
+	"slices"
 	"strings"
 
 	"github.com/perfloom/perfloom/perf/record"
@@ -21,10 +22,14 @@ type listingStyle struct {
 // of times the size of the trace.
 type listing struct {
 	listingStyle
-	steps  []uint32 // indexes of texts, or timeStep
+	steps  []uint32 // indexes of texts, timeStep or traceStep
 	texts  [][]byte
 	times  []uint64 // one for each timeStep
+	counts []int    // one for each traceStep: how many traces have begun
 	blocks map[blockKey]uint32
+
+	starts []int64 // the offsets of a span's traces
+	begun  int     // how many of them the steps have reached
 
 	now    uint64
 	offset int64 // of the last step
@@ -32,8 +37,9 @@ type listing struct {
 }
 
 const (
-	timeStep = math.MaxUint32
-	maxTexts = 1 << 18 // that a listing keeps after they were written
+	timeStep  = math.MaxUint32
+	traceStep = timeStep - 1
+	maxTexts  = 1 << 18 // that a listing keeps after they were written
 )
 
 type blockKey struct {
@@ -43,8 +49,8 @@ type blockKey struct {
 	space flow.Space
 }
 
-func newListing(style listingStyle) *listing {
-	return &listing{listingStyle: style, blocks: map[blockKey]uint32{}}
+func newListing(style listingStyle, starts []int64) *listing {
+	return &listing{listingStyle: style, starts: starts, blocks: map[blockKey]uint32{}}
 }
 
 // fill adds up to limit of d's steps, and reports whether d may have more.
@@ -68,6 +74,10 @@ func (l *listing) fill(d *flow.Decoder, limit int) bool {
 
 func (l *listing) reach(offset int64, time uint64) {
 	l.offset = offset
+	if l.begun < len(l.starts) && offset >= l.starts[l.begun] {
+		l.begun, _ = slices.BinarySearch(l.starts, offset+1)
+		l.steps, l.counts = append(l.steps, traceStep), append(l.counts, l.begun)
+	}
 	if l.time && time != l.now {
 		l.now, l.steps, l.times = time, append(l.steps, timeStep), append(l.times, time)
 	}
@@ -84,8 +94,9 @@ func (l *listing) forget() {
 	l.texts, l.blocks = nil, map[blockKey]uint32{}
 }
 
-// enter says, after a drain, that the next steps have these mappings.
-func (l *listing) enter(mappings record.Space) {
+// enter says, after a drain, that the next steps are of another span.
+func (l *listing) enter(mappings record.Space, starts []int64) {
+	l.starts, l.begun = starts, 0
 	if mappings != l.mappings {
 		l.mappings = mappings
 		l.forget()
@@ -166,34 +177,4 @@ func (l *listing) addEvent(e *flow.Event) {
 		line.Cause = text(e.Err.Error())
 	}
 	l.addText(appendObject(nil, line))
-}
-
-// A threadLine says who ran the steps after it. A number is -1 if it is unknown.
-type threadLine struct {
-	CPU  int  `json:"cpu"`
-	PID  int  `json:"pid"`
-	TID  int  `json:"tid"`
-	Comm text `json:"comm"`
-}
-
-func (l *listing) addThread(t threadLine) {
-	switch {
-	case l.json:
-		l.addText(appendObject(nil, struct {
-			Event string `json:"event"`
-			threadLine
-		}{"thread", t}))
-	case t.CPU < 0:
-		l.addText(fmt.Appendf(nil, "# thread %d/%d %v\n", t.PID, t.TID, t.Comm))
-	default:
-		l.addText(fmt.Appendf(nil, "# thread %d/%d %v on cpu %d\n", t.PID, t.TID, t.Comm, t.CPU))
-	}
-}
-
-func (l *listing) addLost() {
-	if l.json {
-		l.addText([]byte(`{"event":"lost"}` + "\n"))
-	} else {
-		l.addText([]byte("# lost: the AUX buffer was full\n"))
-	}
 }

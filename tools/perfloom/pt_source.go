@@ -105,6 +105,11 @@ func (f *codeFlags) open(name string, r *report) (_ *flowSource, err error) {
 	if err != nil {
 		return nil, err
 	}
+	if f.recorded.Kernel != "" { // symbols are looked up by absolute paths
+		if f.recorded.Kernel, err = filepath.Abs(f.recorded.Kernel); err != nil {
+			return nil, err
+		}
+	}
 	in, err := openInput(name)
 	if err != nil {
 		return nil, err
@@ -132,21 +137,24 @@ func (f *codeFlags) open(name string, r *report) (_ *flowSource, err error) {
 	return s, nil
 }
 
-// traces yields the traces of a recording, with the given code over its own.
-func (s *flowSource) traces(yield func(recording.Trace) bool) {
+// spans yields the spans of a recording, with the given code over its own.
+func (s *flowSource) spans(yield func(recording.Span) bool) {
 	var covered *record.Space
-	for t := range s.recorded.Traces() {
-		if covered == nil || *covered != t.Space {
-			covered = &t.Space
+	for span := range s.recorded.Spans() {
+		if space := span.Traces[0].Space; covered == nil || *covered != space {
+			covered = &space
 			for section := range s.given.Sections() {
 				s.image.AddSection(section)
 			}
 		}
-		if !yield(t) {
+		if !yield(span) {
 			return
 		}
 	}
 }
+
+// endsInLoss reports whether trace is missing after a span.
+func endsInLoss(span recording.Span) bool { return span.Traces[len(span.Traces)-1].Lost }
 
 func readRawTrace(in *input) ([]byte, error) {
 	content, err := in.seekable()

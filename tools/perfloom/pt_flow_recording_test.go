@@ -1,0 +1,158 @@
+//go:build linux && amd64 && !guest
+
+package main
+
+import (
+	"debug/elf"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/perfloom/perfloom/internal/testenv"
+	"github.com/perfloom/perfloom/perf/event"
+	"github.com/perfloom/perfloom/perf/perfdata"
+	"github.com/perfloom/perfloom/perf/record"
+	"github.com/perfloom/perfloom/pt"
+	"github.com/perfloom/perfloom/uapi"
+)
+
+// saveRecording writes a trace of CPU 0 and its records as perf.data.
+func saveRecording(t *testing.T, trace []byte, f perfdata.Features, records ...record.Record) string {
+	t.Helper()
+	const ptType = 8
+	a := uapi.Attr{Type: ptType, SampleType: uapi.PERF_SAMPLE_TID | uapi.PERF_SAMPLE_CPU | uapi.PERF_SAMPLE_IDENTIFIER}
+	a.Flags.SetSampleIDAll(true)
+	var file strings.Builder
+	w, err := perfdata.NewWriter(&file, []perfdata.Event{{Event: event.FromAttr("intel_pt//", a)}}, perfdata.WriteOptions{Features: f})
+	if err != nil {
+		t.Fatal(err)
+	}
+	err = w.Write(perfdata.IntelPT{PMUType: ptType, PerCPU: true}.Info())
+	for _, r := range records {
+		err = errors.Join(err, w.Write(r))
+	}
+	if err = errors.Join(err, w.Write(&perfdata.Auxtrace{TID: 10, Data: trace}), w.Close()); err != nil {
+		t.Fatal(err)
+	}
+	return saveTrace(t, []byte(file.String()))
+}
+
+func mapCode(pid int, addr, offset uint64, path string) *record.Mmap2 {
+	const protReadExec = 5
+	user := record.Header{Misc: uapi.PERF_RECORD_MISC_USER}
+	return &record.Mmap2{Header: user, PID: pid, TID: pid, Addr: addr, Size: 4096, Offset: offset, Prot: protReadExec, Path: path}
+}
+
+func startTrace(e *pt.Encoder) {
+	e.PSB()
+	e.ModeExec(true, false, false)
+	e.PSBEND()
+}
+
+// Three threads take turns in a stream that is long enough to be shared among
+// cores, which it is if they are all of one process.
+func TestPTFlowTellsThreadsApart(t *testing.T) {
+	code := saveTrace(t, []byte(strings.Repeat("\x0f\x05", 3))) // a system call for each
+	for name, pids := range map[string][]int{"one process": {10, 10, 10}, "two processes": {10, 10, 12}} {
+		records := []record.Record{mapCode(10, 0x1000, 0, code), mapCode(12, 0x1000, 0, code)}
+		var e pt.Encoder
+		var want, got []string
+		for turn := range 300 {
+			start, i := e.Len(), turn%3
+			if turn%2 == 0 {
+				startTrace(&e)
+			}
+			for range 2000 {
+				e.PAD()
+			}
+			e.TIPPGE(uint64(0x1000 + 2*i))
+			e.IP(pt.TIPPGD, 0, pt.Suppressed)
+			chunk := &record.Aux{Offset: uint64(start), Size: uint64(e.Len() - start)}
+			chunk.PID, chunk.TID = pids[i], 10+i
+			records = append(records, chunk)
+			want = append(want, fmt.Sprintf("# thread %d/%d  on cpu 0\n", pids[i], 10+i), fmt.Sprintf("%#x\n", 0x1000+2*i))
+		}
+		o := succeed(t, "pt", "flow", saveRecording(t, e.Bytes(), perfdata.Features{}, records...))
+		for line := range strings.Lines(o.stdout) {
+			if !strings.HasPrefix(line, "# 0") { // an event
+				got = append(got, line)
+			}
+		}
+		if diff := cmp.Diff(want, got); diff != "" || o.stderr != "" {
+			t.Errorf("%s (-want +got):\n%.1000s%s", name, diff, o.stderr)
+		}
+	}
+}
+
+// textOf returns where the code of a program starts, its entry point and its build id.
+func textOf(t *testing.T, program string) (text elf.ProgHeader, entry uint64, buildID string) {
+	t.Helper()
+	f, err := elf.Open(program)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer f.Close()
+	for _, p := range f.Progs {
+		if p.Type == elf.PT_LOAD && p.Flags&elf.PF_X != 0 {
+			text = p.ProgHeader
+		}
+	}
+	note, err := f.Section(".note.gnu.build-id").Data()
+	if err != nil {
+		t.Fatal(err)
+	}
+	return text, f.Entry, hex.EncodeToString(note[16:])
+}
+
+// enterAt returns a trace that runs from addr up to the first system call.
+func enterAt(addr uint64) []byte {
+	var e pt.Encoder
+	startTrace(&e)
+	e.TIPPGE(addr)
+	e.IP(pt.TIPPGD, 0, pt.Suppressed)
+	return e.Bytes()
+}
+
+func wantStart(t *testing.T, args ...string) {
+	t.Helper()
+	if o := succeed(t, append([]string{"pt", "flow", "--symbols"}, args...)...); !strings.Contains(o.stdout, "  _start+0x0\n") {
+		t.Errorf("%q names no _start:\n%s%s", args, o.stdout, o.stderr)
+	}
+}
+
+const tinySource = "../../pt/pttest/testdata/tiny.c"
+
+// The code of a program that was rebuilt comes from perf's cache, and so must its names.
+func TestPTFlowNamesTheProgramThatRan(t *testing.T) {
+	program := testenv.CProgram(t, tinySource, "-Wl,--build-id")
+	rebuilt := testenv.CProgram(t, tinySource, "-Wl,--build-id=0x0102", "-D_start=other", "-eother")
+	text, entry, id := textOf(t, program)
+	features := perfdata.Features{BuildIDs: []perfdata.BuildID{{Path: rebuilt, ID: id}}}
+	file := saveRecording(t, enterAt(entry), features, mapCode(10, text.Vaddr, text.Off, rebuilt))
+
+	wantStart(t, "--symfs", t.TempDir(), "--elf", program, file)
+
+	home := t.TempDir()
+	t.Setenv("HOME", home)
+	cache := filepath.Join(home, ".debug", ".build-id", id[:2], id[2:])
+	if err := errors.Join(os.MkdirAll(cache, 0o700), os.Rename(program, filepath.Join(cache, "elf"))); err != nil {
+		t.Fatal(err)
+	}
+	wantStart(t, file)
+}
+
+// A program stands for the recorded kernel, which is not the running one.
+func TestPTFlowNamesTheKernelThatRan(t *testing.T) {
+	const start = 0xffffffff81000000
+	vmlinux := testenv.CProgram(t, tinySource, "-Wl,--build-id")
+	text, entry, _ := textOf(t, vmlinux)
+	kernel := &record.Mmap{PID: -1, Addr: start, Size: 4096, Offset: start, Path: "[kernel.kallsyms]_text"}
+	kernel.Misc = uapi.PERF_RECORD_MISC_KERNEL
+	wantStart(t, "--vmlinux", vmlinux, saveRecording(t, enterAt(start+entry-text.Vaddr), perfdata.Features{}, kernel))
+}
