@@ -18,8 +18,21 @@ import (
 // Parsing these takes as long as all the rest of a start, and they never change.
 var (
 	kernelTypes  = btf.NewCache()
-	parsedObject = sync.OnceValues(loadKernel)
+	parsedObject = sync.OnceValues(parseObject)
 )
+
+// parseObject leaves out what each start would copy for nothing, above all the
+// ledger's two megabytes of zeros.
+func parseObject() (*ebpf.CollectionSpec, error) {
+	spec, err := loadKernel()
+	if err != nil {
+		return nil, err
+	}
+	spec.Maps[".bss"].Contents = nil
+	delete(spec.Maps, ".rodata.types")
+	clear(spec.Variables) // see mapLedger
+	return spec, nil
+}
 
 // programs are the BPF programs of one back end, loaded and attached.
 type programs struct {
@@ -120,8 +133,6 @@ func (l *loader) spec(backend Backend) (*ebpf.CollectionSpec, error) {
 	spec.Maps[kernelMapNames].MaxEntries = uint32(len(l.names))
 	spec.Maps[kernelMapNames].Contents = l.names
 	spec.Maps[".rodata"].Contents = []ebpf.MapKV{{Key: uint32(0), Value: l.settings}}
-	delete(spec.Maps, ".rodata.types")
-	clear(spec.Variables) // see mapLedger
 	return spec, nil
 }
 

@@ -6,12 +6,14 @@ import (
 	"context"
 	"errors"
 	"flag"
+	"fmt"
 	"os"
 	"sync"
 	"testing"
 	"time"
 
 	"github.com/cilium/ebpf"
+	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 
 	"github.com/perfloom/perfloom/internal/testenv"
@@ -28,56 +30,72 @@ func TestSoak(t *testing.T) {
 	a.tell("storm", -1)
 
 	var left kernelObjectIDs
-	for i := range *starts {
-		opts := Options{PID: a.pid, Mappings: AllMappings, RingSize: 1, Backend: backends(t)[i/2%len(backends(t))]}
+	tracers, ctx := errgroup.WithContext(t.Context())
+	tracers.SetLimit(8) // so that their waits overlap, and the storm's work is shared
+	kinds := backends(t)
+	for i := 0; i < *starts && ctx.Err() == nil; i++ {
+		opts := Options{PID: a.pid, Mappings: AllMappings, RingSize: 1, Backend: kinds[i/2%len(kinds)]}
 		if i%2 == 1 {
 			opts.PID, opts.Cgroup = 0, cgroup
 		}
-		tr, err := Start(opts)
-		must(t, err)
-		left.add(t, tr)
-		closeWhileReading(t, tr)
+		tracers.Go(func() error {
+			tr, err := Start(opts)
+			if err != nil {
+				return err
+			}
+			return errors.Join(left.add(tr), closeWhileReading(ctx, tr))
+		})
+		if (i+1)%500 == 0 {
+			t.Logf("%d started", i+1)
+		}
 	}
+	must(t, tracers.Wait())
 	left.awaitGone(t)
 }
 
-func closeWhileReading(t *testing.T, tr *Tracer) {
+func closeWhileReading(ctx context.Context, tr *Tracer) error {
 	var wg sync.WaitGroup
+	var last error
 	reading := make(chan struct{})
 	began := sync.OnceFunc(func() { close(reading) })
 	wg.Go(func() {
 		defer began()
-		var last error
-		for ev, err := range tr.Events(t.Context()) {
+		for ev, err := range tr.Events(ctx) {
 			if last = err; ev.Op == Exit {
 				began()
 			}
-		}
-		if !errors.Is(last, os.ErrClosed) {
-			t.Errorf("the loop ended with %v", last)
 		}
 	})
 	<-reading
 	wg.Go(func() { tr.Summary(); tr.Dropped() })
 	wg.Go(func() { _, _ = tr.Enable(), tr.Reset() }) // they may come after Close
-	must(t, tr.Close())
-	wg.Wait()
+	err := tr.Close()
+	if wg.Wait(); !errors.Is(last, os.ErrClosed) {
+		return fmt.Errorf("the loop ended with %w", last)
+	}
+	return err
 }
 
 // kernelObjectIDs name programs and maps, which the kernel frees a while after their last user.
 type kernelObjectIDs struct {
+	mu       sync.Mutex
 	programs []ebpf.ProgramID
 	maps     []ebpf.MapID
 }
 
-func (ids *kernelObjectIDs) add(t *testing.T, tr *Tracer) {
+func (ids *kernelObjectIDs) add(tr *Tracer) error {
+	ids.mu.Lock()
+	defer ids.mu.Unlock()
 	for _, p := range tr.programs.Programs {
 		info, err := p.Info()
-		must(t, err)
+		if err != nil {
+			return err
+		}
 		id, _ := info.ID()
 		maps, _ := info.MapIDs()
 		ids.programs, ids.maps = append(ids.programs, id), append(ids.maps, maps...)
 	}
+	return nil
 }
 
 func (ids *kernelObjectIDs) awaitGone(t *testing.T) {
