@@ -210,11 +210,12 @@ func TestLoops(t *testing.T) {
 	check(t, "last event", last.Op, Exit)
 
 	must(t, tr.Close())
+	must(t, tr.Close())
 	_, err := tr.Skipped()
 	for _, err := range tr.Drain() {
 		ends = []error{err}
 	}
-	for _, err := range append(ends, err, tr.Close(), tr.Enable(), tr.Disable(), tr.Reset()) {
+	for _, err := range append(ends, err, tr.Enable(), tr.Disable(), tr.Reset()) {
 		checkError(t, err, os.ErrClosed, "")
 	}
 }

@@ -164,14 +164,18 @@ func (t *Tracer) setDisabled(disabled bool) error {
 }
 
 // Close detaches the programs and frees the ring, with any events still in it.
-// It ends a loop that is reading. Afterwards, methods that can fail return [os.ErrClosed].
+// It ends a loop that is reading. Further calls to it do nothing, and the other
+// methods that can fail return [os.ErrClosed].
 func (t *Tracer) Close() error {
-	return t.locked(func() error {
-		t.closed = true
-		t.dropped += t.programs.ledger.takeDropped()
-		t.summary.prune(t.programs.ledger)
-		return errors.Join(t.ring.Close(), t.programs.Close())
-	})
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.closed {
+		return nil
+	}
+	t.closed = true
+	t.dropped += t.programs.ledger.takeDropped()
+	t.summary.prune(t.programs.ledger)
+	return errors.Join(t.ring.Close(), t.programs.Close())
 }
 
 // locked calls f under the lock, unless the tracer is closed.
