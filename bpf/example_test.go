@@ -29,7 +29,7 @@ func Example() {
 	}
 }
 
-// The summary keeps up only while some loop reads the events.
+// The summary keeps up only while the events are read.
 func ExampleTracer_Summary() {
 	tr, err := bpf.Start(bpf.Options{
 		Libraries: append(bpf.DefaultLibraries(), "libamdhip64", "librocm*"),
@@ -40,10 +40,7 @@ func ExampleTracer_Summary() {
 		return
 	}
 	defer tr.Close()
-	go func() {
-		for range tr.Events(context.Background()) { // Close ends this
-		}
-	}()
+	go func() { log.Print(tr.Summarize(context.Background())) }() // Close ends this
 
 	for range time.Tick(time.Minute) {
 		for _, p := range tr.Summary() {

@@ -51,6 +51,18 @@ func (t *Tracer) Events(ctx context.Context) iter.Seq2[Event, error] {
 	})
 }
 
+// Summarize reads and discards events, for a caller who wants only
+// [Tracer.Summary]. It returns when a loop over [Tracer.Events] would end, with
+// that loop's error.
+func (t *Tracer) Summarize(ctx context.Context) error {
+	for _, err := range t.Events(ctx) {
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // Drain is like [Tracer.Events], but yields only the events that are there when
 // the loop begins, and does not wait.
 func (t *Tracer) Drain() iter.Seq2[Event, error] {

@@ -59,6 +59,18 @@ func TestBadTargets(t *testing.T) {
 	checkError(t, err, unix.ENOTDIR, "cgroup.procs")
 }
 
+func TestCgroupPath(t *testing.T) {
+	st, dir := newStage(t), subgroup(t, testenv.Cgroup(t), "a b")
+	a := st.start(t, dir, 0)
+	want := procLine(t, a.pid, "cgroup", "0::")
+	link := filepath.Join(t.TempDir(), "link")
+	must(t, os.Symlink(dir, link))
+	for _, name := range []string{dir + "/", link, want, want[1:]} {
+		check(t, name, startTracer(t, Options{Cgroup: name, RingSize: 1}).Cgroup(), want)
+	}
+	check(t, "a tree's", startTracer(t, Options{PID: a.pid, RingSize: 1}).Cgroup(), "")
+}
+
 func TestUnprivileged(t *testing.T) {
 	if !testenv.Unprivileged(t) {
 		return

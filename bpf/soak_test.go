@@ -215,9 +215,31 @@ func TestLoops(t *testing.T) {
 	for _, err := range tr.Drain() {
 		ends = []error{err}
 	}
-	for _, err := range append(ends, err, tr.Enable(), tr.Disable(), tr.Reset()) {
+	for _, err := range append(ends, err, tr.Summarize(t.Context()), tr.Enable(), tr.Disable(), tr.Reset()) {
 		checkError(t, err, os.ErrClosed, "")
 	}
+}
+
+func TestSummarize(t *testing.T) {
+	st := newStage(t)
+	lib := st.install(t, t.TempDir(), "libcuda.so.1")
+	a := st.start(t, "", 0)
+	tr := startTracer(t, Options{PID: a.pid, RingSize: 1})
+	a.dlopen(lib)
+	ctx, cancel := context.WithCancel(t.Context())
+	ended := make(chan error, 1)
+	go func() { ended <- tr.Summarize(ctx) }()
+	for end := time.Now().Add(time.Minute); len(tr.Summary()[0].Libraries) == 0; time.Sleep(10 * time.Millisecond) {
+		if time.Now().After(end) {
+			t.Fatal("the load did not reach the summary")
+		}
+	}
+	cancel()
+	checkError(t, <-ended, context.Canceled, "")
+
+	a.finish()
+	must(t, tr.Summarize(t.Context()))
+	check(t, "summary", tr.Summary(), nil)
 }
 
 func TestTargetAlreadyExited(t *testing.T) {

@@ -87,7 +87,8 @@ func (t *tree) members() ([]int, error) {
 // A cgroup is a v2 cgroup and its descendants.
 type cgroup struct {
 	proc *procfs
-	dir  string
+	dir  string // its folder
+	path string // from the root of the hierarchy
 	id   uint64
 }
 
@@ -100,7 +101,18 @@ func findCgroup(name string, proc *procfs) (target, error) {
 	if err != nil {
 		return nil, fmt.Errorf("cgroup %s: %w", dir, errors.Unwrap(err))
 	}
-	return &cgroup{proc, dir, id}, nil
+	mounts, err := proc.Mounts()
+	if err != nil {
+		return nil, err
+	}
+	c := &cgroup{proc: proc, dir: dir, id: id}
+	for _, m := range mounts {
+		if rest, ok := strings.CutPrefix(dir+"/", m.Dir+"/"); ok && m.Type == "cgroup2" {
+			// Not path.Join: from inside a cgroup namespace, a root may start with "/..".
+			c.path = "/" + strings.Trim(m.Root+"/"+rest, "/")
+		}
+	}
+	return c, nil
 }
 
 func (c *cgroup) configure(s *kernelSettings) { s.Cgroup = c.id }
@@ -142,16 +154,7 @@ func (c *cgroup) members() ([]int, error) {
 // membersByPath is for a procfs of another pid namespace, whose numbers
 // cgroup.procs does not give.
 func (c *cgroup) membersByPath() ([]int, error) {
-	mounts, err := c.proc.Mounts()
-	if err != nil {
-		return nil, err
-	}
-	var prefix string
-	for _, m := range mounts {
-		if rest, ok := strings.CutPrefix(c.dir+"/", m.Dir+"/"); ok && m.Type == "cgroup2" {
-			prefix = strings.TrimSuffix(m.Root, "/") + "/" + rest
-		}
-	}
+	prefix := strings.TrimSuffix(c.path, "/") + "/"
 	all, err := c.proc.Processes()
 	return slices.DeleteFunc(all, func(pid int) bool { return !strings.HasPrefix(c.proc.cgroup(pid)+"/", prefix) }), err
 }

@@ -97,8 +97,19 @@ func Probe() (Backend, error) {
 // Backend returns the back end in use.
 func (t *Tracer) Backend() Backend { return t.programs.backend }
 
+// Cgroup returns the traced cgroup's path in the form of [Event.Cgroup], however
+// [Options.Cgroup] gave it, or "" if the target is no cgroup. Inside a cgroup
+// namespace it starts at the namespace's root, and events' paths do not.
+func (t *Tracer) Cgroup() string {
+	if c, ok := t.target.(*cgroup); ok {
+		return c.path
+	}
+	return ""
+}
+
 // Summary returns the live traced processes in order of pid, as of the events
-// that have been read. The caller owns the result. It still works after Close.
+// that a loop or [Tracer.Summarize] has read. The caller owns the result. It still
+// works after Close.
 func (t *Tracer) Summary() []Process {
 	t.mu.Lock()
 	defer t.mu.Unlock()

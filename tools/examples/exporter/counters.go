@@ -27,6 +27,7 @@ type counterCollector struct {
 
 	mu         sync.Mutex
 	containers map[string]*container
+	refused    map[string]bool // the events whose refusal has been logged
 }
 
 type container struct {
@@ -52,7 +53,11 @@ func (c *counterCollector) Collect(metrics chan<- prometheus.Metric) {
 		}
 		for i, r := range readings {
 			if r.Err != nil {
-				continue // this machine cannot count it
+				if !c.refused[r.Event.Name] {
+					c.refused[r.Event.Name] = true
+					log.Printf("left out: %v", r.Err)
+				}
+				continue
 			}
 			// A scaled total can fall when multiplexing changes, which Prometheus
 			// would take for a restart. A sum of scaled differences cannot.

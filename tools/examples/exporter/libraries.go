@@ -3,7 +3,6 @@
 package main
 
 import (
-	"path"
 	"strings"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -18,11 +17,8 @@ var (
 		"Events that did not fit in the tracer's ring.", nil, nil)
 )
 
-// A libraryCollector reports the GPU libraries in each cgroup below parent.
-type libraryCollector struct {
-	parent string
-	tracer *bpf.Tracer
-}
+// A libraryCollector reports the GPU libraries in each cgroup below the traced one.
+type libraryCollector struct{ tracer *bpf.Tracer }
 
 func (c libraryCollector) Describe(descs chan<- *prometheus.Desc) {
 	descs <- libraryDesc
@@ -30,25 +26,24 @@ func (c libraryCollector) Describe(descs chan<- *prometheus.Desc) {
 }
 
 func (c libraryCollector) Collect(metrics chan<- prometheus.Metric) {
+	parent := strings.TrimSuffix(c.tracer.Cgroup(), "/") + "/"
 	processes := make(map[[3]string]float64)
 	for _, p := range c.tracer.Summary() {
+		below, ok := strings.CutPrefix(p.Cgroup, parent)
+		if !ok || below == "" {
+			continue // it is in no container
+		}
+		container, _, _ := strings.Cut(below, "/")
+		has := make(map[[3]string]bool) // it may have one version under two paths
 		for _, lib := range p.Libraries {
-			processes[[3]string{label(c.container(p.Cgroup)), label(lib.Name), label(lib.Version)}]++
+			has[[3]string{label(container), label(lib.Name), label(lib.Version)}] = true
+		}
+		for labels := range has {
+			processes[labels]++
 		}
 	}
 	for labels, n := range processes {
 		metrics <- prometheus.MustNewConstMetric(libraryDesc, prometheus.GaugeValue, n, labels[:]...)
 	}
 	metrics <- prometheus.MustNewConstMetric(droppedDesc, prometheus.CounterValue, float64(c.tracer.Dropped()))
-}
-
-// container returns the name of the cgroup below parent that holds a cgroup,
-// whose path starts at the mount.
-func (c libraryCollector) container(cgroup string) string {
-	for ; len(cgroup) > 1; cgroup = path.Dir(cgroup) {
-		if dir := path.Dir(cgroup); dir == "/" || strings.HasSuffix(path.Clean(c.parent), dir) {
-			return path.Base(cgroup)
-		}
-	}
-	return ""
 }

@@ -10,11 +10,13 @@ import (
 	"context"
 	"errors"
 	"flag"
+	"fmt"
 	"log"
 	"net"
 	"net/http"
 	"os"
 	"os/signal"
+	"path/filepath"
 	"syscall"
 	"time"
 
@@ -50,7 +52,11 @@ func serve(ctx context.Context, listener net.Listener, parent, list string) erro
 	if err != nil {
 		return err
 	}
-	counters := &counterCollector{parent: parent, events: events}
+	// The tracer would take any other path as relative to the cgroup mount.
+	if _, err := os.Stat(filepath.Join(parent, "cgroup.controllers")); err != nil || !filepath.IsAbs(parent) {
+		return fmt.Errorf("%q is not the absolute path of a cgroup v2 folder", parent)
+	}
+	counters := &counterCollector{parent: parent, events: events, refused: make(map[string]bool)}
 	defer counters.close()
 	tracer, err := bpf.Start(bpf.Options{Cgroup: parent})
 	if err != nil {
@@ -59,17 +65,14 @@ func serve(ctx context.Context, listener net.Listener, parent, list string) erro
 	defer tracer.Close()
 
 	registry := prometheus.NewRegistry()
-	registry.MustRegister(counters, libraryCollector{parent, tracer})
+	registry.MustRegister(counters, libraryCollector{tracer})
 	server := &http.Server{Handler: promhttp.HandlerFor(registry, promhttp.HandlerOpts{}), ReadHeaderTimeout: 10 * time.Second}
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	go func() { cancel(server.Serve(listener)) }()
 	defer server.Close()
 
-	// Reading the events is what keeps the tracer's summary up to date.
-	for _, err = range tracer.Events(ctx) {
-	}
-	if ctx.Err() != nil {
+	if err = tracer.Summarize(ctx); ctx.Err() != nil {
 		err = context.Cause(ctx)
 	}
 	if errors.Is(err, context.Canceled) {

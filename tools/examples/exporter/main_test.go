@@ -40,6 +40,31 @@ func scrape(addr net.Addr) map[string]float64 {
 	return values
 }
 
+// startTenant returns once the program has loaded the library.
+func startTenant(t *testing.T, cgroup, program, library string) (stop func() error) {
+	folder := must(os.Open(cgroup))
+	defer folder.Close()
+	cmd := exec.Command(program, library)
+	cmd.SysProcAttr = &syscall.SysProcAttr{UseCgroupFD: true, CgroupFD: int(folder.Fd())}
+	stdin, stdout := must(cmd.StdinPipe()), must(cmd.StdoutPipe())
+	if err := cmd.Start(); err != nil {
+		t.Fatal(err)
+	}
+	stop = func() error { return errors.Join(stdin.Close(), cmd.Wait()) }
+	t.Cleanup(func() { _ = stop() }) // the test may have stopped it
+	must(stdout.Read(make([]byte, 1)))
+	return stop
+}
+
+func TestNotACgroup(t *testing.T) {
+	for _, parent := range []string{t.TempDir(), "absent.slice"} {
+		err := serve(t.Context(), must(net.Listen("tcp", "127.0.0.1:0")), parent, "page-faults")
+		if err == nil || !strings.Contains(err.Error(), "cgroup v2 folder") {
+			t.Errorf("%s: got %v", parent, err)
+		}
+	}
+}
+
 func TestExporter(t *testing.T) {
 	parent := testenv.Cgroup(t)
 	library := filepath.Join(t.TempDir(), "libcuda.so.550.54.15")
@@ -62,15 +87,8 @@ func TestExporter(t *testing.T) {
 	}()
 	scrape(listener.Addr())
 
-	cgroup := must(os.Open(busy + "/inner"))
-	defer cgroup.Close()
-	cmd := exec.Command(tenant, library)
-	cmd.SysProcAttr = &syscall.SysProcAttr{UseCgroupFD: true, CgroupFD: int(cgroup.Fd())}
-	stdin, stdout := must(cmd.StdinPipe()), must(cmd.StdoutPipe())
-	if err := cmd.Start(); err != nil {
-		t.Fatal(err)
-	}
-	must(stdout.Read(make([]byte, 1)))
+	startTenant(t, parent, tenant, library) // in no container
+	stop := startTenant(t, busy+"/inner", tenant, library)
 
 	// The tracer batches its events, so the summary follows a moment later.
 	await := func(series string, present bool) map[string]float64 {
@@ -90,8 +108,13 @@ func TestExporter(t *testing.T) {
 	if n, ok := values[idleFaults]; values[loaded] != 1 || faults < 1000 || faults > 1500 || n != 0 || !ok {
 		t.Errorf("want one loader and about 1,000 faults, all in the busy container: %v", values)
 	}
+	for series := range values {
+		if strings.HasPrefix(series, "perfloom_gpu_library") && series != loaded {
+			t.Errorf("a stray series: %s", series)
+		}
+	}
 
-	if err := errors.Join(stdin.Close(), cmd.Wait(), os.Remove(idle)); err != nil {
+	if err := errors.Join(stop(), os.Remove(idle)); err != nil {
 		t.Fatal(err)
 	}
 	await(loaded, false)
