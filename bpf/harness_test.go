@@ -15,6 +15,7 @@ import (
 	"sync"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
@@ -121,9 +122,22 @@ type stage struct {
 func newStage(t *testing.T) stage {
 	t.Helper()
 	backends(t)
-	library, err := os.ReadFile(testenv.CProgram(t, "testdata/lib.c"))
-	must(t, err)
-	return stage{testenv.CProgram(t, "testdata/actor.c"), library}
+	s := stage{filepath.Join(t.TempDir(), "actor"), build(t, "testdata/lib.c")}
+	must(t, os.WriteFile(s.program, build(t, "testdata/actor.c"), 0o755))
+	return s
+}
+
+// built holds each C program by its source, since compiling outlasts most tests.
+var built = make(map[string][]byte)
+
+func build(t *testing.T, source string) []byte {
+	t.Helper()
+	if built[source] == nil {
+		program, err := os.ReadFile(testenv.CProgram(t, source))
+		must(t, err)
+		built[source] = program
+	}
+	return built[source]
 }
 
 // install writes a real library at the path that elem makes.
@@ -300,5 +314,26 @@ func play(t *testing.T, opts Options, cases map[string]func(*testing.T, scene)) 
 			}
 			run(t, s)
 		})
+		awaitEmpty(t, opts.Cgroup)
+	}
+}
+
+// awaitEmpty waits for the children of killed actors, which only init can reap,
+// so that their exits do not fall into the next case.
+func awaitEmpty(t *testing.T, cgroup string) {
+	t.Helper()
+	await(t, "an empty cgroup", func() bool {
+		state, err := os.ReadFile(cgroup + "/cgroup.events")
+		must(t, err)
+		return strings.Contains(string(state), "populated 0")
+	})
+}
+
+func await(t *testing.T, what string, holds func() bool) {
+	t.Helper()
+	for end := time.Now().Add(time.Minute); !holds(); time.Sleep(5 * time.Millisecond) {
+		if time.Now().After(end) {
+			t.Fatalf("waited a minute for %s", what)
+		}
 	}
 }
