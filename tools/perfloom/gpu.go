@@ -50,14 +50,19 @@ not GPU memory. It needs root, or CAP_BPF and CAP_PERFMON.`,
 	return cmd
 }
 
+var (
+	gpuMappings = map[string]bpf.Mappings{"none": bpf.NoMappings, "loaders": bpf.LoaderMappings, "all": bpf.AllMappings}
+	gpuBackends = map[string]bpf.Backend{"auto": 0, bpf.Fexit.String(): bpf.Fexit, bpf.Tracepoint.String(): bpf.Tracepoint}
+)
+
 // options returns what the flags say, but for the target.
 func (f *gpuFlags) options() (opts bpf.Options, err error) {
 	opts = f.opts
 	var ok bool
-	if opts.Mappings, ok = map[string]bpf.Mappings{"none": bpf.NoMappings, "loaders": bpf.LoaderMappings, "all": bpf.AllMappings}[f.maps]; !ok {
+	if opts.Mappings, ok = gpuMappings[f.maps]; !ok {
 		return opts, fmt.Errorf("--maps=%s: want all, loaders or none", f.maps)
 	}
-	if opts.Backend, ok = map[string]bpf.Backend{"auto": 0, bpf.Fexit.String(): bpf.Fexit, bpf.Tracepoint.String(): bpf.Tracepoint}[f.backend]; !ok {
+	if opts.Backend, ok = gpuBackends[f.backend]; !ok {
 		return opts, fmt.Errorf("--backend %s: want %v, %v or auto", f.backend, bpf.Fexit, bpf.Tracepoint)
 	}
 	return opts, nil
@@ -67,6 +72,12 @@ func (f *gpuFlags) run(cmd *cobra.Command, args []string) error {
 	opts, err := f.options()
 	if err != nil {
 		return err
+	}
+	// The flag's value is optional, so one that follows a space looks like a command.
+	if len(args) > 0 && cmd.ArgsLenAtDash() != 0 && cmd.Flags().Changed("maps") {
+		if _, ok := gpuMappings[args[0]]; ok {
+			return fmt.Errorf("write --maps=%s, without a space", args[0])
+		}
 	}
 	w, err := f.target.begin(cmd, args)
 	if err != nil {
@@ -88,7 +99,7 @@ func (f *gpuFlags) run(cmd *cobra.Command, args []string) error {
 		if w.command == nil {
 			r.note("tracing with %v; Ctrl-C ends it", tr.Backend())
 		}
-		out := &gpuReport{report: r, quiet: f.quiet, root: w.pid, everyProcess: opts.Mappings == bpf.AllMappings}
+		out := &gpuReport{report: r, quiet: f.quiet, root: w.pid, mappings: opts.Mappings}
 		if err := out.stream(ctx, tr); err != nil {
 			return err
 		}

@@ -17,9 +17,9 @@ import (
 // A gpuReport prints a tracer's events, and remembers enough for the summary.
 type gpuReport struct {
 	*report
-	quiet        bool
-	root         int  // the process that was asked for, if any
-	everyProcess bool // whether those without a library or a device are of interest
+	quiet    bool
+	root     int // the process that was asked for, if any
+	mappings bpf.Mappings
 
 	count     uint64
 	exited    []bpf.Process // the latest maxExited that are of interest

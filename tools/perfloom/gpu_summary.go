@@ -14,7 +14,7 @@ import (
 const maxExited = 10_000
 
 func (g *gpuReport) ofInterest(p bpf.Process) bool {
-	return g.everyProcess || p.PID == g.root || len(p.Libraries)+len(p.Devices) > 0
+	return g.mappings == bpf.AllMappings || p.PID == g.root || len(p.Libraries)+len(p.Devices) > 0
 }
 
 func (g *gpuReport) remember(p bpf.Process) {
@@ -128,6 +128,9 @@ func (g *gpuReport) summaryTable(rows []gpuProcess, totals gpuTotals) error {
 	err := table.Flush()
 
 	g.printf("\n%d events from %s, %d dropped. Mapped bytes are address space, not GPU memory.\n", totals.Events, totals.Backend, totals.Dropped)
+	if g.mappings == bpf.NoMappings && len(rows) > 0 {
+		g.printf("The sizes date from each process's last open, load, fork or exec; --maps keeps them up to date.\n")
+	}
 	if totals.Dropped > 0 {
 		g.printf("The ring was full; raise --ring-size, or narrow the target.\n")
 	}

@@ -64,7 +64,7 @@ func TestGPUFormats(t *testing.T) {
 }
 
 func TestGPUForgetsOldExits(t *testing.T) {
-	g := &gpuReport{everyProcess: true}
+	g := &gpuReport{mappings: bpf.AllMappings}
 	for pid := range maxExited + 5 {
 		g.remember(bpf.Process{PID: pid})
 	}
@@ -76,6 +76,7 @@ func TestGPUForgetsOldExits(t *testing.T) {
 func TestGPURefusals(t *testing.T) {
 	refuse(t, "nothing to measure", "gpu")
 	refuse(t, "want all, loaders or none", "gpu", "--maps=some", "-p", "1")
+	refuse(t, "write --maps=loaders", "gpu", "--maps", "loaders", "--", "true")
 	refuse(t, "want fexit, tp_btf or auto", "gpu", "--backend", "kprobe", "-p", "1")
 	refuse(t, "no such process", "gpu", "-p", "4194303")
 	refuse(t, "without its folder", "gpu", "--lib", "/lib/libcuda.so", "-p", strconv.Itoa(os.Getpid()))
