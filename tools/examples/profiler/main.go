@@ -60,21 +60,17 @@ func run(ctx context.Context, target perf.Target, every time.Duration, dir strin
 	builder := profile.NewBuilder(sampler.Events(), profile.Options{})
 	for {
 		interval, cancel := context.WithTimeout(ctx, every)
-		var end error
 		for rec, err := range sampler.Records(interval) {
-			if end = err; err == nil {
+			if err == nil {
 				builder.Add(rec)
+			} else if interval.Err() == nil {
+				log.Print(err) // some records were unreadable, and the rest follow
 			}
 		}
+		gone := interval.Err() == nil
 		cancel()
-		if err := save(builder.Take(), dir); err != nil {
+		if err := save(builder.Take(), dir); err != nil || gone || ctx.Err() != nil {
 			return err
-		}
-		switch {
-		case ctx.Err() != nil:
-			return nil
-		case !errors.Is(end, context.DeadlineExceeded):
-			return end // nil if the target is gone
 		}
 	}
 }

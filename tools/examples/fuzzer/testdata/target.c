@@ -1,4 +1,3 @@
-// cflags: -static
 // A parser with a planted bug, which a blind fuzzer finds once in about 80 million tries.
 #include <unistd.h>
 
