@@ -18,8 +18,10 @@ import (
 	"golang.org/x/tools/go/packages"
 )
 
-// apiFile records the API for linux/amd64, which has all of it.
-const apiFile = "testdata/api.bundle"
+// apiFile names the record of a package's API for linux/amd64, which has all of it.
+func apiFile(pkg string) string {
+	return "testdata/" + strings.ReplaceAll(strings.TrimPrefix(pkg, module+"/"), "/", ".") + ".api"
+}
 
 // followsHeader matches the changes that a new kernel header may bring: the
 // size of the newest attr, the sentinels that end enums, and the header's name.
@@ -40,7 +42,6 @@ func loadAPI(t *testing.T, overlay map[string][]byte, names ...string) []*types.
 	for _, p := range loaded {
 		api = append(api, p.Types)
 	}
-	slices.SortFunc(api, func(a, b *types.Package) int { return strings.Compare(a.Path(), b.Path()) })
 	return api
 }
 
@@ -63,17 +64,31 @@ func changes(old, now []*types.Package) (breaks, additions []string) {
 	return breaks, additions
 }
 
-func recordedAPI(t *testing.T) []*types.Package {
+func recordedAPI(t *testing.T) (api []*types.Package) {
 	t.Helper()
-	data, err := os.ReadFile(apiFile)
-	if err != nil {
-		t.Fatal(err)
-	}
-	api, err := gcexportdata.ReadBundle(bytes.NewReader(data), token.NewFileSet(), make(map[string]*types.Package))
-	if err != nil {
-		t.Fatal(err)
+	files, _ := filepath.Glob(apiFile("*"))
+	for _, file := range files {
+		data, err := os.ReadFile(file)
+		if err != nil {
+			t.Fatal(err)
+		}
+		name := strings.ReplaceAll(strings.TrimSuffix(filepath.Base(file), ".api"), ".", "/")
+		pkg, err := gcexportdata.Read(bytes.NewReader(data), token.NewFileSet(), make(map[string]*types.Package), module+"/"+name)
+		if err != nil {
+			t.Fatalf("%s: %v", file, err)
+		}
+		api = append(api, pkg)
 	}
 	return api
+}
+
+func record(pkg *types.Package) error {
+	// With an empty file set, the record holds no paths and no lines.
+	var data bytes.Buffer
+	if err := gcexportdata.Write(&data, token.NewFileSet(), pkg); err != nil {
+		return err
+	}
+	return os.WriteFile(apiFile(pkg.Path()), data.Bytes(), 0o644)
 }
 
 // TestAPIIsKept fails on a change that would break an importer. Additions must
@@ -86,13 +101,10 @@ func TestAPIIsKept(t *testing.T) {
 	case len(breaks) > 0:
 		t.Errorf("incompatible changes:\n%s", strings.Join(breaks, "\n"))
 	case os.Getenv("PERFLOOM_UPDATE") == "1":
-		// Without a file set, the record holds no paths and no lines.
-		var data bytes.Buffer
-		if err := gcexportdata.WriteBundle(&data, token.NewFileSet(), now); err != nil {
-			t.Fatal(err)
-		}
-		if err := os.WriteFile(apiFile, data.Bytes(), 0o644); err != nil {
-			t.Fatal(err)
+		for _, pkg := range now {
+			if err := record(pkg); err != nil {
+				t.Error(err)
+			}
 		}
 	case len(additions) > 0 || len(old) != len(now):
 		t.Errorf("additions are promises too; record them with `make api`:\n%s", strings.Join(additions, "\n"))

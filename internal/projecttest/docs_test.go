@@ -36,7 +36,7 @@ var (
 )
 
 // snippetImports are the packages that a snippet may use, besides ours.
-var snippetImports = strings.Fields(`bufio bytes context encoding/binary errors fmt io io/fs iter log maps net/http os os/exec
+var snippetImports = strings.Fields(`bufio bytes context encoding/binary errors fmt io io/fs iter log maps math/rand/v2 net/http os os/exec
 	path/filepath runtime slices sort strings sync syscall testing time unsafe golang.org/x/sys/unix`)
 
 // TestSnippetsCompile builds the Go blocks of each page as one package.
@@ -85,7 +85,8 @@ func withImports(t *testing.T, code string) string {
 	}
 	head := "package page\n"
 	for _, pkg := range known {
-		if slices.ContainsFunc(file.Unresolved, func(id *ast.Ident) bool { return id.Name == path.Base(pkg) }) { //nolint:staticcheck // there are no types yet
+		name := path.Base(strings.TrimSuffix(pkg, "/v2"))
+		if slices.ContainsFunc(file.Unresolved, func(id *ast.Ident) bool { return id.Name == name }) {
 			head += fmt.Sprintf("import %q\n", pkg)
 		}
 	}

@@ -17,6 +17,8 @@ import (
 const queueSize = 1 << 16
 
 // What the handler needs, by way of go_asm.h.
+//
+//nolint:unused // the linter reads no assembly
 const (
 	sysGettid = unix.SYS_GETTID
 	sysWrite  = unix.SYS_WRITE

@@ -62,7 +62,7 @@ func (in *input) attach(file *os.File) error {
 
 	magic, err := in.Peek(4)
 	switch {
-	case err != nil && err != io.EOF:
+	case err != nil && !errors.Is(err, io.EOF):
 		return err
 	case bytes.HasPrefix(magic, []byte("\x1f\x8b\x08")):
 		z, err := gzip.NewReader(in.Reader)
@@ -122,7 +122,7 @@ type decompressed struct {
 
 func (d decompressed) Read(p []byte) (int, error) {
 	n, err := d.r.Read(p)
-	if err != nil && err != io.EOF {
+	if err != nil && !errors.Is(err, io.EOF) {
 		err = fmt.Errorf("damaged or cut %s data: %w", d.format, err)
 	}
 	return n, err

@@ -1,12 +1,15 @@
 package main
 
 import (
+	"encoding"
 	"fmt"
 	"strconv"
 	"strings"
 	"unicode/utf16"
 	"unicode/utf8"
 )
+
+var _, _ encoding.TextMarshaler = address(0), text("")
 
 // An address prints as "0x...", in JSON too, where a number would lose bits.
 type address uint64
