@@ -3,6 +3,7 @@
 package bpf
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -52,7 +53,7 @@ func TestDescriptors(t *testing.T) {
 
 		readable := func() bool {
 			for {
-				if n, err := unix.Poll(ring, 0); err != unix.EINTR { //nolint:errorlint // it is a bare errno
+				if n, err := unix.Poll(ring, 0); !errors.Is(err, unix.EINTR) {
 					must(t, err)
 					return n == 1
 				}
