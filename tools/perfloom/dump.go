@@ -33,7 +33,7 @@ Of a file that is cut short or damaged, dump prints every record that it can. It
 then says what is wrong, and exits with status 1.`,
 		Example: `  perfloom dump perf.data | less
   perf record -o - ls | perfloom dump --json - | jq 'select(.type == "MMAP2").path'`,
-		Args: cobra.ExactArgs(1),
+		Args: f.report.oneInput,
 		RunE: func(cmd *cobra.Command, args []string) error { return f.run(cmd, args[0]) },
 	}
 	f.report.add(cmd)

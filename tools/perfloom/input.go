@@ -85,6 +85,9 @@ func (in *input) attach(file *os.File) error {
 
 // seekable returns the content for random access. A pipe or a compressed file
 // is first copied to a temporary file. Call it before reading; peeking is fine.
+//
+// If copying fails midway, as when a compressed file was cut short, the error
+// takes the place of the next byte, so that all before it can still be read.
 func (in *input) seekable() (*io.SectionReader, error) {
 	if in.plain != nil {
 		return in.plain, nil
@@ -98,12 +101,26 @@ func (in *input) seekable() (*io.SectionReader, error) {
 	if os.Remove(spool.Name()) != nil {
 		in.closers = append(in.closers, func() error { return os.Remove(spool.Name()) })
 	}
-	size, err := in.WriteTo(spool)
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", in.name, err)
+	if size, err := in.WriteTo(spool); err != nil {
+		in.plain = io.NewSectionReader(partialCopy{spool, err}, 0, size+1)
+	} else {
+		in.plain = io.NewSectionReader(spool, 0, size)
 	}
-	in.plain = io.NewSectionReader(spool, 0, size)
 	return in.plain, nil
+}
+
+// A partialCopy ends with the error that stopped the copying.
+type partialCopy struct {
+	file *os.File
+	err  error
+}
+
+func (c partialCopy) ReadAt(p []byte, offset int64) (int, error) {
+	n, err := c.file.ReadAt(p, offset)
+	if errors.Is(err, io.EOF) {
+		err = c.err
+	}
+	return n, err
 }
 
 // Close releases the input. Standard input stays open.

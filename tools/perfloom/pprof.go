@@ -35,7 +35,7 @@ perf's cache in ~/.debug. A binary that has changed since the recording gives
 no names. A file that was cut short gives a profile of what it holds, and an error.`,
 		Example: `  perfloom pprof perf.data -o cpu.pprof && go tool pprof -top cpu.pprof
   perfloom pprof perf.data --folded | flamegraph.pl > cpu.svg`,
-		Args: cobra.ExactArgs(1),
+		Args: f.report.oneInput,
 		RunE: func(cmd *cobra.Command, args []string) error { return f.run(cmd, args[0]) },
 	}
 	flags, symbols := cmd.Flags(), &f.opts.Symbols
@@ -50,7 +50,7 @@ no names. A file that was cut short gives a profile of what it holds, and an err
 }
 
 func (f *pprofFlags) run(cmd *cobra.Command, name string) error {
-	if err := f.check(name); err != nil {
+	if err := f.check(); err != nil {
 		return err
 	}
 	f.opts.Symbols.DebugDirs = append(f.opts.Symbols.DebugDirs, perfCache()...)
@@ -88,12 +88,8 @@ func perfCache() []string {
 	return []string{filepath.Join(home, ".debug")}
 }
 
-func (f *pprofFlags) check(input string) error {
-	in, inErr := os.Stat(input)
-	out, outErr := os.Stat(f.report.path)
+func (f *pprofFlags) check() error {
 	switch {
-	case inErr == nil && outErr == nil && os.SameFile(in, out):
-		return fmt.Errorf("%s is the input; give -o another file", f.report.path)
 	case f.sampleType != "" && !f.folded:
 		return errors.New("--sample-type needs --folded; a pprof profile holds all types")
 	case !f.folded && cmp.Or(f.report.path, "-") == "-" && term.IsTerminal(int(os.Stdout.Fd())):

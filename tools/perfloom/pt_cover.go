@@ -26,7 +26,7 @@ address alone, also where a recording has several processes.
 
 ` + codeHelp,
 		Example: "  perfloom pt cover --edges --pages run/pages run/trace.pt",
-		Args:    cobra.ExactArgs(1),
+		Args:    flags.oneInput,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			return flags.write(cmd, false, func(r *report) error {
 				source, err := code.open(args[0], r)

@@ -20,7 +20,7 @@ their offsets. Addresses are decompressed, and branches are spelled with the
 oldest first: T for taken, N for not. Lines that start with # tell of bytes
 that could not be decoded.`,
 		Example: "  perfloom pt dump trace.pt | less",
-		Args:    cobra.ExactArgs(1),
+		Args:    flags.oneInput,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			return flags.write(cmd, false, func(r *report) error {
 				return forEachTrace(cmd, args[0], func(s traceStream) (bool, error) { return dumpPackets(r, s) })

@@ -27,7 +27,7 @@ start with # tell of events, gaps among them, with their offset in the trace.
 ` + codeHelp,
 		Example: `  perfloom pt flow --pages run/pages run/trace.pt
   perfloom pt flow --symbols --disassemble perf.data | less`,
-		Args: cobra.ExactArgs(1),
+		Args: f.report.oneInput,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			return f.report.write(cmd, false, func(r *report) error { return f.run(r, args[0]) })
 		},

@@ -21,7 +21,7 @@ func newPTStats() *cobra.Command {
 		Long: `Stats counts the packets of a trace by kind, the conditional branches in them,
 and the bytes that could not be decoded. Each byte of padding is one packet.`,
 		Example: "  perfloom pt stats --json trace.pt",
-		Args:    cobra.ExactArgs(1),
+		Args:    flags.oneInput,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			stats := packetStats{Counts: map[string]int64{}}
 			if err := forEachTrace(cmd, args[0], stats.addStream); err != nil {

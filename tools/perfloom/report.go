@@ -25,6 +25,21 @@ func (f *reportFlags) add(cmd *cobra.Command) {
 	cmd.Flags().BoolVar(&f.json, "json", false, "print one JSON object a line")
 }
 
+// oneInput checks the arguments of a command that reads one file, which the report must not replace.
+func (f *reportFlags) oneInput(cmd *cobra.Command, args []string) error {
+	if err := cobra.ExactArgs(1)(cmd, args); err != nil {
+		return err
+	}
+	in, _ := os.Stat(args[0]) // whoever opens it reports the error
+	if args[0] == "-" {
+		in, _ = os.Stdin.Stat()
+	}
+	if out, err := os.Stat(f.path); err == nil && out.Mode().IsRegular() && os.SameFile(in, out) {
+		return fmt.Errorf("%s is the input; give -o another file", f.path)
+	}
+	return nil
+}
+
 // write opens the report, calls fill and closes the report. Without -o it goes
 // to standard output, unless that belongs to a wrapped command.
 func (f *reportFlags) write(cmd *cobra.Command, wrapping bool, fill func(*report) error) (err error) {

@@ -1,0 +1,60 @@
+//go:build !guest
+
+package main
+
+import (
+	"bytes"
+	"compress/gzip"
+	"errors"
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/perfloom/perfloom/perf/record"
+)
+
+func TestReportNeverReplacesTheInput(t *testing.T) {
+	const content = "the only copy"
+	for _, command := range []string{"dump", "pprof", "pt dump", "pt stats", "pt flow", "pt cover"} {
+		path := saveTrace(t, []byte(content))
+		args := append(strings.Fields(command), "-o", path)
+		refuse(t, "is the input", append(args, path)...)
+
+		file, err := os.Open(path)
+		if err != nil {
+			t.Fatal(err)
+		}
+		piped := perfloomCommand(t, append(args, "-")...)
+		piped.Stdin = file
+		outcomeOf(t, piped)
+		file.Close()
+		if got := string(readTrace(t, path)); got != content {
+			t.Errorf("%s left %q", command, got)
+		}
+	}
+}
+
+func TestDumpOfDamagedGzip(t *testing.T) {
+	plain := everyRecordFile(t, &record.Comm{Name: "last"})
+	whole := succeed(t, "dump", plain).stdout
+	var packed bytes.Buffer
+	z, _ := gzip.NewWriterLevel(&packed, gzip.NoCompression)
+	if _, err := z.Write(readTrace(t, plain)); errors.Join(err, z.Close()) != nil {
+		t.Fatal("cannot compress")
+	}
+	good := packed.Bytes()
+	badSum := bytes.Clone(good)
+	badSum[len(badSum)-8]++
+	for cause, c := range map[string]struct {
+		content []byte
+		lines   int
+	}{
+		"incomplete perf.data": {good[:bytes.Index(good, []byte("last"))], strings.Count(whole, "\n") - 1},
+		"invalid checksum":     {badSum, strings.Count(whole, "\n")},
+	} {
+		o := outcomeOf(t, perfloomCommand(t, "dump", saveTrace(t, c.content)))
+		if got := strings.Count(o.stdout, "\n"); o.status != 1 || got != c.lines || !strings.Contains(o.stderr, cause) {
+			t.Errorf("status %d, %d records and %q; want 1, %d and %q", o.status, got, o.stderr, c.lines, cause)
+		}
+	}
+}
