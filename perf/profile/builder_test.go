@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"unicode/utf8"
 
 	"github.com/google/go-cmp/cmp"
 	pprof "github.com/google/pprof/profile"
@@ -154,6 +155,22 @@ func TestLabelsAndLosses(t *testing.T) {
 		t.Errorf("lost %d, comments %q", p.Lost, p.Comments)
 	}
 	wantFolded(t, p, "", `a:b\n\x1b\xff;[unknown] 1`)
+}
+
+func TestOthersTextStaysText(t *testing.T) {
+	const raw, escaped = "\u00e9\x1b[2J\xff", "\u00e9" + `\x1b[2J\xff`
+	e := event.PageFaults
+	e.Name = raw
+	p := take(t, NewBuilder([]event.Event{e}, machine(t, map[string]string{"tmp/perf-7.map": "1000 100 " + raw + "\n"})),
+		execs(7, raw), mapsAt(7, 0x1000, "//anon"), mapsAt(7, 0x2000, "/"+raw), hit(7, toUser, 0x1000, 0x2010))
+	for _, got := range []string{p.Sample[0].Label["thread"][0], p.Function[0].Name, p.Mapping[0].File[1:], p.DefaultSampleType} {
+		if got != escaped {
+			t.Errorf("got %q, want %q", got, escaped)
+		}
+	}
+	if text := p.String(); strings.Contains(text, "\x1b") || !utf8.ValidString(text) {
+		t.Errorf("raw text in %q", text)
+	}
 }
 
 func TestSampleTypes(t *testing.T) {

@@ -223,7 +223,7 @@ func (o origin) labels() (map[string][]string, map[string][]int64) {
 	names, numbers := map[string][]string{}, map[string][]int64{}
 	for key, name := range map[string]string{labelProcess: o.process, "thread": o.thread, "cgroup": o.cgroup} {
 		if name != "" {
-			names[key] = []string{name}
+			names[key] = []string{printable(name)}
 		}
 	}
 	for key, n := range map[string]int64{"pid": int64(o.pid), "tid": int64(o.tid), "cgroup_id": int64(o.cgroupID)} {
@@ -270,5 +270,6 @@ func (d *draft) finish() *Profile {
 	for _, err := range d.Warnings {
 		d.Comments = append(d.Comments, "warning: "+err.Error())
 	}
+	d.escape()
 	return new(d.Profile)
 }

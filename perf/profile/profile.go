@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"unicode/utf8"
 
 	pprof "github.com/google/pprof/profile"
 )
@@ -17,6 +18,7 @@ import (
 // A Profile is a pprof profile, with what went missing on the way to it. The
 // same facts are in its comments. Its Write method writes the file that
 // "go tool pprof" reads. It shares nothing with the [Builder] that made it.
+// Unprintable text and invalid UTF-8 in names and paths are escaped as in Go.
 type Profile struct {
 	*pprof.Profile
 
@@ -35,8 +37,7 @@ type Profile struct {
 // with the process and the functions from the outermost in, and then a number.
 //
 // The number is the sum of one sample type. An empty name means the number of
-// samples, of the first event that has any. Unprintable text is escaped as in
-// Go, and a semicolon in a name becomes a colon.
+// samples, of the first event that has any. A semicolon in a name becomes a colon.
 func (p *Profile) WriteFolded(w io.Writer, sampleType string) error {
 	column, err := p.column(sampleType)
 	if err != nil {
@@ -99,9 +100,38 @@ func foldedFrames(l *pprof.Location) string {
 	return ";[" + foldedText(path.Base(l.Mapping.File)) + "]"
 }
 
-var unquote = strings.NewReplacer(";", ":", `\"`, `"`, `\\`, `\`)
+func foldedText(s string) string { return strings.ReplaceAll(printable(s), ";", ":") }
 
-func foldedText(s string) string {
+var unquote = strings.NewReplacer(`\"`, `"`, `\\`, `\`)
+
+// printable escapes unprintable text as in Go. pprof would send it to the terminal
+// as it is, and protocol buffers allow only valid UTF-8 in a string.
+func printable(s string) string {
+	if utf8.ValidString(s) && !strings.ContainsFunc(s, func(r rune) bool { return !strconv.IsPrint(r) }) {
+		return s
+	}
 	quoted := strconv.Quote(s)
 	return unquote.Replace(quoted[1 : len(quoted)-1])
+}
+
+// escape makes the profile's text printable. The labels are made so.
+func (p *Profile) escape() {
+	each := func(texts ...*string) {
+		for _, s := range texts {
+			*s = printable(*s)
+		}
+	}
+	each(&p.DefaultSampleType, &p.PeriodType.Type, &p.PeriodType.Unit)
+	for _, t := range p.SampleType {
+		each(&t.Type, &t.Unit)
+	}
+	for _, m := range p.Mapping {
+		each(&m.File)
+	}
+	for _, f := range p.Function {
+		each(&f.Name, &f.SystemName, &f.Filename)
+	}
+	for i := range p.Comments {
+		each(&p.Comments[i])
+	}
 }

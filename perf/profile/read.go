@@ -16,8 +16,8 @@ import (
 // Read turns the rest of a perf.data file into a profile. Open the file in
 // [perfdata.TimeOrder], or samples may come before their mappings.
 //
-// If the file is cut short or damaged, Read returns the profile of the records
-// before that place, together with the error.
+// If the file is cut short or damaged, Read returns the profile of all the
+// records that can be read, together with the first error.
 func Read(r *perfdata.Reader, opts Options) (*Profile, error) {
 	var events []event.Event
 	for _, e := range r.Events() {
@@ -27,10 +27,9 @@ func Read(r *perfdata.Reader, opts Options) (*Profile, error) {
 	b.recording = new(recording)
 	var readErr error
 	for rec, err := range r.Records() {
-		if readErr = err; err != nil {
-			break
+		if readErr = cmp.Or(readErr, err); err == nil {
+			b.Add(rec)
 		}
-		b.Add(rec)
 	}
 
 	*b.recording = newRecording(r.Features(), opts.Symbols.Roots)

@@ -3,6 +3,7 @@
 package profile
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"os"
@@ -12,6 +13,7 @@ import (
 	"github.com/perfloom/perfloom/internal/testenv"
 	"github.com/perfloom/perfloom/perf/event"
 	"github.com/perfloom/perfloom/perf/perfdata"
+	"github.com/perfloom/perfloom/perf/record"
 	"github.com/perfloom/perfloom/perf/symbol"
 	"github.com/perfloom/perfloom/uapi"
 )
@@ -48,6 +50,27 @@ func TestAnotherMachine(t *testing.T) {
 		if wantFolded(t, p, "", want); err != nil || !errors.Is(errors.Join(p.Warnings...), symbol.ErrChanged) {
 			t.Errorf("error %v, warnings %v", err, p.Warnings)
 		}
+	}
+}
+
+func TestMalformedRecordCostsOnlyItself(t *testing.T) {
+	e := event.CPUClock
+	e.Attr.SampleType = uapi.PERF_SAMPLE_IP | uapi.PERF_SAMPLE_TID
+	var file bytes.Buffer
+	w, err := perfdata.NewWriter(&file, []perfdata.Event{{Event: e}}, perfdata.WriteOptions{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	empty := &record.Unknown{Kind: uapi.PERF_RECORD_SAMPLE}
+	if err := errors.Join(w.Write(hit(7, toUser, 1)), w.Write(empty), w.Write(hit(7, toUser, 2)), w.Close()); err != nil {
+		t.Fatal(err)
+	}
+	r, err := perfdata.NewReader(&file, perfdata.ReadOptions{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	if p, err := Read(r, Options{}); p.Samples != 2 || !errors.Is(err, record.ErrMalformed) {
+		t.Errorf("%d samples and %v, want 2 and a malformed record", p.Samples, err)
 	}
 }
 
