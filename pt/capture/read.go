@@ -117,7 +117,8 @@ func (c *Capture) Append(dst []byte) (trace []byte, whole bool, err error) {
 	return trace, whole, err
 }
 
-// Reset discards the unread trace and records, and starts Lost from zero.
+// Reset discards the unread trace and records, and starts Lost from zero. Later
+// bytes do not join the earlier ones, so restart the decoder too.
 func (c *Capture) Reset() error {
 	err := errors.Join(c.pause(), c.discardRecords())
 	for i := range c.areas {

@@ -199,14 +199,17 @@ func userEntries(data []byte, clock flow.Clock) iter.Seq[entry] {
 	return func(yield func(entry) bool) {
 		d := pt.NewDecoder(data, pt.Only(pt.TIP, pt.TIPPGE, pt.TIPPGD, pt.FUP, pt.OVF, pt.TSC, pt.TMA, pt.MTC))
 		for more := true; more; _, more = d.Resync() {
-			inUser := false
-			for p, tsc := range times(clock, d) {
+			// CYC packets are left out. MTC is fine enough to tell the sides of a context switch apart.
+			inUser, timer := false, flow.NewTimer(clock)
+			for d.Next() {
+				p := d.Packet()
+				timer.Update(p)
 				ip, ok := p.IP()
 				switch kind := p.Kind(); {
 				case kind == pt.TIPPGD || kind == pt.OVF || ok && int64(ip) < 0:
 					inUser = false
 				case ok && (!inUser || kind == pt.TIPPGE):
-					if inUser = true; !yield(entry{int(p.Offset()), ip, tsc}) {
+					if inUser = true; !yield(entry{int(p.Offset()), ip, timer.Now()}) {
 						return
 					}
 				}
