@@ -25,7 +25,7 @@ func apiFile(pkg string) string {
 
 // followsHeader matches the changes that a new kernel header may bring: the
 // size of the newest attr, the sentinels that end enums, and the header's name.
-var followsHeader = regexp.MustCompile(`^uapi: (SizeofAttr|Headers|NR_NAMESPACES|\w+_MAX(_\w+)?): value changed`)
+var followsHeader = regexp.MustCompile(`^uapi: (SizeofAttr|Headers|NR_\w+|\w+_MAX(_SHIFT)?): value changed`)
 
 func loadAPI(t *testing.T, overlay map[string][]byte, names ...string) []*types.Package {
 	t.Helper()
