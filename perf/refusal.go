@@ -101,7 +101,7 @@ func (r *refusal) diagnose() (cause, remedy string) {
 		}
 		return "the group, its samples or the probe's name is too large", "ask for less"
 	case unix.ENODEV:
-		if r.at.cpu != none && !r.opens(userDummy(), r.at) {
+		if r.at.cpu != none && !r.opens(userDummy(), r.at.alone()) {
 			return fmt.Sprintf("CPU %d is offline", r.at.cpu), "choose other CPUs"
 		}
 		return "this CPU lacks a feature that the event needs", "choose another event"
@@ -144,7 +144,7 @@ func (r *refusal) opensWith(change func(*uapi.Attr)) bool {
 }
 
 func (r *refusal) cgroupUnusable() bool {
-	return r.at.cgroup != none && try(userDummy(), r.at) == unix.ENOENT
+	return r.at.cgroup != none && try(userDummy(), r.at.alone()) == unix.ENOENT
 }
 
 func (r *refusal) whyDenied() (cause, remedy string) {
@@ -155,8 +155,7 @@ func (r *refusal) whyDenied() (cause, remedy string) {
 			fmt.Sprintf("grant CAP_PERFMON, or run: sysctl kernel.perf_event_paranoid=%d", need)
 	}
 	bare := try(userDummy(), place{thread: 0, cpu: none, cgroup: none, leader: none})
-	alone := r.at
-	alone.leader = none
+	alone := r.at.alone()
 
 	switch {
 	case bare == unix.EACCES && paranoid > 2:
@@ -209,7 +208,7 @@ func (r *refusal) whyUnknown() (cause, remedy string) {
 	}
 	cycles := userDummy()
 	cycles.Attr.Type, cycles.Attr.Config = event.Cycles.Attr.Type, event.Cycles.Attr.Config
-	if try(cycles, r.at) == unix.ENOENT {
+	if try(cycles, r.at.alone()) == unix.ENOENT {
 		return "this machine has no hardware PMU", "use software events such as cpu-clock, or give the virtual machine a PMU"
 	}
 	return "this CPU's PMU lacks the event", "see `perfloom list` for what it has"
@@ -217,12 +216,10 @@ func (r *refusal) whyUnknown() (cause, remedy string) {
 
 func (r *refusal) whyInvalid() (cause, remedy string) {
 	attr := &r.ev.Attr
-	alone := r.at
-	alone.leader = none
 	if limit, ok := sysctl(r.plan.roots, "perf_event_max_sample_rate"); ok && attr.Flags.Freq() && attr.SampleFreq() > uint64(limit) {
 		return fmt.Sprintf("%d Hz is above the limit of %d", attr.SampleFreq(), limit), "sample less often, or raise the sysctl kernel.perf_event_max_sample_rate"
 	}
-	if r.at.leader != none && r.opens(r.ev, alone) {
+	if r.at.leader != none && r.opens(r.ev, r.at.alone()) {
 		return "it cannot join its group", "keep a group to one PMU, and to as many events as that has counters"
 	}
 	if what := r.culprit(); what != "" {

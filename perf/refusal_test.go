@@ -74,6 +74,24 @@ func TestMissingPMU(t *testing.T) {
 	wantRefusal(t, countErr(perf.Self(), perf.CountOptions{}, event.Instructions.UserOnly()), unix.ENOENT, "no hardware PMU", "software events")
 }
 
+// The events that a diagnosis tries must stay out of the group, which would refuse them for reasons of its own.
+func TestRefusalOfAGroupsMember(t *testing.T) {
+	cpu, _ := twoCPUs(t)
+	me := lockThread(t).FollowChildren(true).OnCPUs(cpu)
+	perf.InterceptOpen(t, func(attr *uapi.Attr, _ int, open func() (int, unix.Errno)) (int, unix.Errno) {
+		if attr.Type == uapi.PERF_TYPE_RAW {
+			return -1, unix.ENODEV
+		}
+		return open()
+	})
+	wantRefusal(t, countErr(me, perf.CountOptions{}, event.Group(faults, event.Raw(1))...), unix.ENODEV, "lacks a feature")
+
+	cycles := event.Cycles.UserOnly()
+	if alone := countErr(me, perf.CountOptions{}, cycles); alone != nil {
+		wantRefusal(t, countErr(me, perf.CountOptions{}, event.Group(faults, cycles)...), nil, alone.Error())
+	}
+}
+
 // playOldKernel refuses what a kernel would whose attr has the given size, and
 // whose flags and read formats end where given.
 func playOldKernel(t *testing.T, size uint32, lacks func(*uapi.Attr) bool) {

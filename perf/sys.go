@@ -26,6 +26,12 @@ type place struct {
 	leader      int // a descriptor
 }
 
+// alone returns the place outside any group.
+func (at place) alone() place {
+	at.leader = none
+	return at
+}
+
 // perfEventOpen is the system call. Tests replace it to play other kernels.
 var perfEventOpen = func(attr *uapi.Attr, pid, cpu, leader int, flags uapi.OpenFlags) (int, unix.Errno) {
 	fd, _, errno := unix.Syscall6(unix.SYS_PERF_EVENT_OPEN,
