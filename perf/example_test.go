@@ -82,8 +82,11 @@ func ExampleSample() {
 	var tracker record.Tracker
 	hits := make(map[string]int)
 	for rec, err := range s.Records(ctx) {
-		if err != nil {
+		if errors.Is(err, context.DeadlineExceeded) {
 			break
+		} else if err != nil {
+			log.Print(err) // some records were unreadable
+			continue
 		}
 		tracker.Update(rec)
 		if r, ok := rec.(*record.Sample); ok {

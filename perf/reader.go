@@ -115,8 +115,8 @@ func (s *Sampler) drain(snapshot bool, yield func(record.Record, error) bool) {
 	if snapshot {
 		r.queue.Clear()
 		r.err = s.do("take a snapshot", s.readPaused)
-	} else {
-		r.err = s.do("read records", s.readRings)
+	} else if err := s.do("read records", s.readRings); err != nil {
+		r.err = errors.Join(r.err, err) // the last loop may have ended before it could yield one
 	}
 	r.queue.Release(math.MaxUint64)
 	s.emit(context.Background(), yield)

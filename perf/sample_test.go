@@ -5,6 +5,7 @@ package perf_test
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"runtime"
@@ -190,6 +191,67 @@ func TestWhatEndsAWait(t *testing.T) {
 		wantRefusal(t, timedOut[0], context.DeadlineExceeded)
 		wantRefusal(t, closed[0], os.ErrClosed)
 	})
+}
+
+// endsWhen is a context that has ended once a condition holds.
+type endsWhen struct {
+	context.Context
+	ended func() bool
+}
+
+func (c endsWhen) Err() error {
+	if c.ended() {
+		return context.Canceled
+	}
+	return nil
+}
+
+func TestFaultFoundAsALoopEndsIsKeptForTheNext(t *testing.T) {
+	w := holdWork(t, "tick=3")
+	s := openSampler(t, perf.Thread(w.PID()), perf.SampleOptions{RingSize: 1}, tick)
+	mapping, err := unix.Mmap(s.Descriptors()[0].FD, 0, 2*os.Getpagesize(), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
+	check(t, err)
+	defer func() { check(t, unix.Munmap(mapping)) }()
+	page := (*uapi.MmapPage)(unsafe.Pointer(&mapping[0]))
+	page.DataTail = 1 << 20 // ahead of the head, until the reader has seen that
+
+	for _, err := range s.Records(endsWhen{t.Context(), func() bool { return page.DataTail == 0 }}) {
+		wantRefusal(t, err, context.Canceled)
+	}
+	check(t, w.Run())
+	var errs []error
+	for _, err := range s.Drain() {
+		errs = append(errs, err)
+	}
+	if len(errs) != 4 {
+		t.Fatalf("got %v, want a fault and three samples", errs)
+	}
+	wantRefusal(t, errs[0], nil, "corrupt ring")
+	check(t, errors.Join(errs[1:]...))
+}
+
+// The plainest use: a running process, a frequency, and one kind of side-band record.
+func TestRunningProcessWithNamespaces(t *testing.T) {
+	testenv.Root(t)
+	w := holdWork(t, "pause child=1 spin=100").runToPause()
+	s := openSampler(t, perf.Process(w.PID()), perf.SampleOptions{Frequency: 999, Namespaces: true}, event.CPUClock)
+	w.resume()
+	var sampled, forked bool
+	for rec, err := range s.Records(t.Context()) {
+		check(t, err)
+		switch r := rec.(type) {
+		case *record.Sample:
+			if sampled = true; r.PID != w.PID() {
+				t.Fatalf("a sample of process %d", r.PID)
+			}
+		case *record.Namespaces:
+			forked = r.PID != w.PID()
+		}
+		if sampled && forked {
+			return
+		}
+	}
+	t.Errorf("sampled: %v, told of the child's namespaces: %v", sampled, forked)
 }
 
 func TestWaitingBlocksNoThread(t *testing.T) {
