@@ -137,11 +137,14 @@ func (f *targetFlags) wrap(w *workload, args []string) (err error) {
 }
 
 // start lets the command run. The context ends when it exits. With no command,
-// it ends when the target process exits or perfloom is told to stop.
+// it ends when the target process exits or perfloom is told to stop. A signal
+// that has come already would have killed the command, which is then not run.
 func (w *workload) start() (context.Context, error) {
 	ctx, cancel := context.WithCancel(context.Background())
 	w.cancel = cancel
 	switch {
+	case w.command != nil && len(w.signals) > 0:
+		return nil, killedBy((<-w.signals).(unix.Signal))
 	case w.command != nil:
 		if err := w.command.Start(); err != nil {
 			return nil, err

@@ -65,7 +65,9 @@ func notifyStops(c chan<- os.Signal, wrapping bool) {
 }
 
 // typed reports whether a signal is likely to have come from the keyboard, in
-// which case the terminal has sent it to the process too.
+// which case the terminal has sent it to the process too. Go does not tell who
+// sent a signal. It asks standard input, and not /dev/tty, so that a script can
+// still interrupt its background job, whose input is /dev/null.
 func typed(sig os.Signal, pid int) bool {
 	if sig != unix.SIGINT && sig != unix.SIGQUIT {
 		return false
@@ -75,11 +77,14 @@ func typed(sig os.Signal, pid int) bool {
 	return err == nil && groupErr == nil && int(foreground) == group
 }
 
+// killedBy returns the status that a shell gives for death by a signal.
+func killedBy(sig unix.Signal) exitStatus { return exitStatus(128 + int(sig)) }
+
 // statusOf returns a command's status as a shell gives it, or nil for zero.
 func statusOf(state *os.ProcessState) error {
 	switch status := state.Sys().(syscall.WaitStatus); {
 	case status.Signaled():
-		return exitStatus(128 + int(status.Signal()))
+		return killedBy(status.Signal())
 	case state.ExitCode() != 0:
 		return exitStatus(state.ExitCode())
 	}
