@@ -8,9 +8,12 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"math"
 	"os"
 	"runtime"
 	"slices"
+	"strconv"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -56,7 +59,7 @@ process of -p exits. An existing file is kept as FILE.old.`,
 	flags.Uint64VarP(&f.options.Frequency, "freq", "F", 0, "take `HZ` samples a second (default 4000)")
 	flags.Uint64VarP(&f.options.Period, "count", "c", 0, "take a sample every `N` events")
 	flags.BoolVarP(&f.options.Callchain, "callchains", "g", false, "record callchains, by frame pointers")
-	flags.StringVar(&f.callGraph, "call-graph", "", "record callchains by `METHOD`: fp, or dwarf to copy the stack for perf to unwind")
+	flags.StringVar(&f.callGraph, "call-graph", "", "record callchains by `METHOD`: fp, or dwarf[,BYTES] to copy the stack for perf to unwind")
 	flags.BoolVarP(&f.addresses, "data", "d", false, "record data addresses and mappings")
 	flags.BoolVar(&f.options.Namespaces, "namespaces", false, "record the namespaces of tasks")
 	flags.BoolVar(&f.options.Cgroups, "all-cgroups", false, "record the cgroup of each sample")
@@ -124,7 +127,7 @@ func (f *recordFlags) complete(cmd *cobra.Command) error {
 	if f.addresses {
 		o.Fields, o.MmapData = uapi.PERF_SAMPLE_ADDR, true
 	}
-	f.target.stdoutTaken = f.output == "-"
+	f.target.stdoutTaken = isStdout(f.output)
 
 	switch flags := cmd.Flags(); {
 	case flags.Changed("freq") && flags.Changed("count"):
@@ -132,18 +135,33 @@ func (f *recordFlags) complete(cmd *cobra.Command) error {
 	case (flags.Changed("freq") || flags.Changed("count")) && o.Frequency == 0 && o.Period == 0:
 		return errors.New("-F and -c must be above zero")
 	}
-	switch f.callGraph {
-	case "":
-	case "fp":
+	switch size, sized := strings.CutPrefix(f.callGraph, "dwarf,"); {
+	case sized:
+		return f.copyStacks(size)
+	case f.callGraph == "dwarf":
+		return f.copyStacks("8192")
+	case f.callGraph == "fp":
 		o.Callchain = true
-	case "dwarf":
-		o.MmapData = true // perf finds the unwind tables through those mappings
-		if o.Callchain, o.UserStack, o.UserRegs = true, 8192, unwindRegs[runtime.GOARCH]; o.UserRegs == 0 {
-			return fmt.Errorf("--call-graph dwarf is not supported on %s", runtime.GOARCH)
-		}
-	default:
+	case f.callGraph != "":
 		return fmt.Errorf("--call-graph %q: the methods are fp and dwarf", f.callGraph)
 	}
+	return nil
+}
+
+// copyStacks asks for what perf needs to unwind by DWARF.
+func (f *recordFlags) copyStacks(size string) error {
+	const word = 8
+	const limit = math.MaxUint16 &^ (word - 1)
+	n, err := strconv.Atoi(size)
+	if err != nil || n < 1 || n > limit {
+		return fmt.Errorf("--call-graph %q: the stack's size is from 1 to %d bytes", f.callGraph, limit)
+	}
+	o := &f.options
+	if o.UserRegs = unwindRegs[runtime.GOARCH]; o.UserRegs == 0 {
+		return fmt.Errorf("--call-graph dwarf is not supported on %s", runtime.GOARCH)
+	}
+	o.Callchain, o.UserStack = true, uint16((n+word-1)/word*word)
+	o.MmapData = true // perf finds the unwind tables through those mappings
 	return nil
 }
 
@@ -155,7 +173,7 @@ var unwindRegs = map[string]uint64{
 
 func (f *recordFlags) open(t perf.Target, events []event.Event) (recorder, error) {
 	for i := range events {
-		events[i].Attr.Flags.SetExcludeCallchainUser(f.callGraph == "dwarf")
+		events[i].Attr.Flags.SetExcludeCallchainUser(f.options.UserStack != 0)
 	}
 	options := f.options
 	if pmu, err := capture.FindPMU(perf.Roots{}); err == nil && slices.ContainsFunc(events, func(ev event.Event) bool { return ev.Attr.Type == pmu.Type }) {

@@ -76,6 +76,14 @@ func featuresOf(events []perfdata.Event) (perfdata.Features, error) {
 	return features, err
 }
 
+// isStdout reports whether a path names the file or pipe that standard output
+// goes to, as /dev/stdout does. Anyone may share a device such as /dev/null.
+func isStdout(path string) bool {
+	named, err := os.Stat(path)
+	out, outErr := os.Stdout.Stat()
+	return path == "-" || err == nil && outErr == nil && os.SameFile(named, out) && out.Mode()&os.ModeCharDevice == 0
+}
+
 func replaceFile(path string) (*os.File, error) {
 	if path == "-" {
 		if term.IsTerminal(int(os.Stdout.Fd())) {

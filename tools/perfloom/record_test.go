@@ -3,8 +3,12 @@
 package main
 
 import (
+	"bufio"
+	"errors"
+	"io"
 	"os"
 	"path/filepath"
+	"runtime"
 	"strconv"
 	"strings"
 	"testing"
@@ -12,6 +16,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/perfloom/perfloom/internal/testenv"
 	"github.com/perfloom/perfloom/perf"
 	"github.com/perfloom/perfloom/perf/perfdata"
 	"github.com/perfloom/perfloom/perf/record"
@@ -87,13 +92,57 @@ func TestRecordTellsOfEveryLoss(t *testing.T) {
 
 func TestRecordToAPipe(t *testing.T) {
 	needEvents(t)
-	o := succeed(t, "record", "-e", "page-faults:u", "-c", "1", "-z", "-o", "-", perfloomCommand(t).Path, "--help")
-	path := filepath.Join(t.TempDir(), "piped")
-	if err := os.WriteFile(path, []byte(o.stdout), 0o600); err != nil {
+	for _, output := range []string{"-", "/proc/self/fd/1"} {
+		o := succeed(t, "record", "-e", "page-faults:u", "-c", "1", "-z", "-o", output, perfloomCommand(t).Path, "--help")
+		path := filepath.Join(t.TempDir(), "piped")
+		if err := os.WriteFile(path, []byte(o.stdout), 0o600); err != nil {
+			t.Fatal(err)
+		}
+		if counts, _, err := tallyRecording(path); err != nil || counts[uapi.PERF_RECORD_SAMPLE] == 0 || !strings.Contains(o.stderr, "Usage:") {
+			t.Errorf("-o %s: %v, %v; %s", output, counts, err, o.stderr)
+		}
+	}
+}
+
+func TestRecordToAClosedPipeLeavesNoCommandBehind(t *testing.T) {
+	cmd := perfloomCommand(t, "record", "-o", "-", "--", busyProgram(t), "0", "-1")
+	stderr, err := cmd.StderrPipe()
+	if err != nil {
 		t.Fatal(err)
 	}
-	if counts, _, err := tallyRecording(path); err != nil || counts[uapi.PERF_RECORD_SAMPLE] == 0 || !strings.Contains(o.stderr, "Usage:") {
-		t.Errorf("%v, %v; %s", counts, err, o.stderr)
+	recording, err := cmd.StdoutPipe()
+	if err = errors.Join(err, cmd.Start()); err != nil {
+		t.Fatal(err)
+	}
+	said := bufio.NewReader(stderr)
+	for line := ""; line != "running\n"; {
+		line = nextLine(t, said)
+	}
+	recording.Close()
+	// The pipe ends only when both perfloom and the command are gone.
+	if rest, err := io.ReadAll(said); err != nil || cmd.Wait() == nil || !strings.Contains(string(rest), "broken pipe") {
+		t.Errorf("%q, %v, then %v", rest, err, cmd.ProcessState)
+	}
+}
+
+func TestRecordCopiesTheStackThatIsAskedFor(t *testing.T) {
+	busy, path := busyProgram(t), filepath.Join(t.TempDir(), "perf.data")
+	if unwindRegs[runtime.GOARCH] == 0 {
+		testenv.Unsupported(t, "no registers to unwind by on %s", runtime.GOARCH)
+	}
+	for method, want := range map[string]uint32{"dwarf": 8192, "dwarf,1001": 1008, "dwarf,65528": 65528} {
+		succeed(t, "record", "--call-graph", method, "-o", path, busy)
+		r, err := perfdata.Open(path, perfdata.ReadOptions{})
+		if err != nil {
+			t.Fatal(err)
+		}
+		if got := r.Events()[0].Attr.SampleStackUser; got != want {
+			t.Errorf("%s: %d bytes, want %d", method, got, want)
+		}
+		r.Close()
+	}
+	for _, method := range []string{"dwarf,", "dwarf,0", "dwarf,65529", "dwarf,x"} {
+		refuse(t, "from 1 to 65528", "record", "--call-graph", method, busy)
 	}
 }
 
