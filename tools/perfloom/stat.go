@@ -68,7 +68,7 @@ func (f *statFlags) run(cmd *cobra.Command, args []string) error {
 		return err
 	}
 	defer counter.Close()
-	refusals, err := refusalsOf(counter)
+	refused, err := refusedBy(counter)
 	if err != nil {
 		return err
 	}
@@ -88,27 +88,26 @@ func (f *statFlags) run(cmd *cobra.Command, args []string) error {
 		if err := p.follow(ctx); err != nil {
 			return err
 		}
-		p.explain(refusals)
+		p.explain(refused)
 		return w.wait()
 	})
 }
 
-// refusalsOf returns why events were not opened. It fails if none was.
-func refusalsOf(counter *perf.Counter) ([]error, error) {
+// refusedBy returns the readings of the events that were not opened. It fails if none was.
+func refusedBy(counter *perf.Counter) (refused []perf.Reading, err error) {
 	readings, err := counter.Append(nil)
 	if err != nil {
 		return nil, err
 	}
-	var refusals []error
 	for _, r := range readings {
 		if r.Err != nil {
-			refusals = append(refusals, r.Err)
+			refused, err = append(refused, r), errors.Join(err, r.Err)
 		}
 	}
-	if len(refusals) == len(readings) {
-		return nil, errors.Join(refusals...)
+	if len(refused) == len(readings) {
+		return nil, err
 	}
-	return refusals, nil
+	return refused, nil
 }
 
 // A statPrinter prints what a counter has counted since it last did.
@@ -205,23 +204,23 @@ func thousands(digits string) string {
 }
 
 // explain says why events are missing, once for all that share a reason.
-func (p *statPrinter) explain(refusals []error) {
+func (p *statPrinter) explain(refused []perf.Reading) {
 	if p.json {
 		return // the objects do
 	}
 	var reasons []string
 	names := make(map[string]string)
-	for _, err := range refusals {
-		e, ok := errors.AsType[*perf.OpenError](err)
+	for _, r := range refused {
+		e, ok := errors.AsType[*perf.OpenError](r.Err)
 		if !ok || e.Cause == "" {
-			p.printf("\n%s\n", text(err.Error()))
+			p.printf("\n%s\n", text(r.Err.Error()))
 			continue
 		}
 		reason := e.Cause + "; " + e.Remedy
 		if !slices.Contains(reasons, reason) {
-			reasons, names[reason] = append(reasons, reason), e.Event
+			reasons, names[reason] = append(reasons, reason), r.Event.Name
 		} else {
-			names[reason] += ", " + e.Event
+			names[reason] += ", " + r.Event.Name
 		}
 	}
 	for _, reason := range reasons {

@@ -123,5 +123,9 @@ func TestStatAsOrdinaryUser(t *testing.T) {
 	if lines := objects[statLine](t, succeed(t, "stat", "--json", "-e", "page-faults", self, "--help").stderr); lines[0].Event != "page-faults:u" {
 		t.Errorf("got %+v", lines)
 	}
+	// The row and the reason call a refused event the same.
+	if o := succeed(t, "stat", "-e", "page-faults,"+unknownSoftware, self, "--help"); !strings.Contains(o.stderr, " "+unknownSoftware+"\n") || !strings.Contains(o.stderr, "\n"+unknownSoftware+": ") {
+		t.Errorf("got %s", o.stderr)
+	}
 	refuse(t, "perf_event_paranoid=0", "stat", "-a", self)
 }
