@@ -21,7 +21,9 @@ type Cmd struct {
 }
 
 // Command starts cmd and holds it at its exec, using ptrace. From here on, use
-// the methods of the result in place of those of cmd.
+// the methods of the result in place of those of cmd. Under ptrace, a set-user-ID
+// program or one with file capabilities gains nothing unless the caller has
+// CAP_SYS_PTRACE.
 func Command(cmd *exec.Cmd) (*Cmd, error) {
 	process, err := tracee.Start(cmd)
 	if err != nil {

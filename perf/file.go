@@ -52,10 +52,10 @@ func Open(t Target, opts OpenOptions, ev event.Event) (*File, error) {
 		}
 	}
 	if p.isTask() && p.children {
-		ev.Attr.Flags.SetInherit(true)
-		if err := p.objection(&ev); ev.Probe != "" {
-			return nil, err
+		if ev.Probe != "" {
+			return nil, p.objection(&ev)
 		}
+		ev.Attr.Flags.SetInherit(true)
 	}
 	ev.Attr.Flags.SetDisabled(opts.Disabled || ev.Attr.Flags.Disabled())
 

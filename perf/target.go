@@ -15,7 +15,7 @@ import (
 type Target interface {
 	// OnCPUs limits the target to what happens on the given CPUs. With no
 	// arguments it covers every online CPU, but each one separately, which
-	// gives a task target per-CPU counts.
+	// gives a task target per-CPU counts. It replaces any earlier choice of CPUs.
 	OnCPUs(cpus ...int) Target
 
 	// FollowChildren says whether the processes that a task target starts from
