@@ -14,6 +14,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"syscall"
 
 	"github.com/spf13/cobra"
 
@@ -175,7 +176,16 @@ func (f *recordFlags) open(t perf.Target, events []event.Event) (recorder, error
 	for i := range events {
 		events[i].Attr.Flags.SetExcludeCallchainUser(f.options.UserStack != 0)
 	}
-	options := f.options
+	withIDs := f.options
+	withIDs.BuildIDs = true
+	rec, err := openRecorder(t, withIDs, events)
+	if errors.Is(err, syscall.EINVAL) { // as from kernels before 5.12
+		return openRecorder(t, f.options, events)
+	}
+	return rec, err
+}
+
+func openRecorder(t perf.Target, options perf.SampleOptions, events []event.Event) (recorder, error) {
 	if pmu, err := capture.FindPMU(perf.Roots{}); err == nil && slices.ContainsFunc(events, func(ev event.Event) bool { return ev.Attr.Type == pmu.Type }) {
 		return capture.Open(t, options, events...)
 	}

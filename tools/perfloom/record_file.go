@@ -18,7 +18,6 @@ import (
 	"github.com/perfloom/perfloom/perf/event"
 	"github.com/perfloom/perfloom/perf/perfdata"
 	"github.com/perfloom/perfloom/perf/record"
-	"github.com/perfloom/perfloom/perf/symbol"
 	"github.com/perfloom/perfloom/uapi"
 )
 
@@ -31,10 +30,9 @@ const (
 
 // A recordingFile is a perf.data file that is being written.
 type recordingFile struct {
-	file     *os.File
-	writer   *perfdata.Writer
-	resolver *symbol.Resolver
-	named    map[string]bool // the paths whose build id has been written
+	file   *os.File
+	writer *perfdata.Writer
+	files  *identifier
 
 	records, samples, lost uint64
 	throttles, truncations uint64
@@ -54,13 +52,14 @@ func createRecording(path string, rec recorder, compress bool) (*recordingFile, 
 	if err != nil {
 		return nil, err
 	}
-	f := &recordingFile{resolver: symbol.NewResolver(symbol.Options{NoLines: true}), named: make(map[string]bool)}
+	f := new(recordingFile)
 	if f.file, err = replaceFile(path); err != nil {
 		return nil, err
 	}
 	if f.writer, err = perfdata.NewWriter(f.file, events, perfdata.WriteOptions{Pipe: path == "-", Compress: compress, Features: features}); err != nil {
 		return nil, errors.Join(err, f.file.Close())
 	}
+	f.files = newIdentifier(f.writer)
 	return f, nil
 }
 
@@ -159,14 +158,8 @@ func (f *recordingFile) write(r record.Record) (err error) {
 		if r.Flags&uapi.PERF_AUX_FLAG_TRUNCATED != 0 {
 			f.truncations++
 		}
-	case *record.Mmap:
-		err = f.identify(r.Mode(), symbol.Mapping{PID: r.PID, Start: r.Addr, End: r.Addr + r.Size, Offset: r.Offset, Path: r.Path})
-	case *record.Mmap2:
-		if r.Misc&uapi.PERF_RECORD_MISC_MMAP_DATA == 0 {
-			err = f.identify(r.Mode(), symbol.Mapping{PID: r.PID, Start: r.Addr, End: r.Addr + r.Size, Offset: r.Offset, Path: r.Path, Inode: r.Inode})
-		}
 	}
-	if err == nil {
+	if r, err = f.files.identify(r); err == nil {
 		err = f.writer.Write(r)
 	}
 	f.newest = max(f.newest, r.Common().Time)
@@ -174,23 +167,6 @@ func (f *recordingFile) write(r record.Record) (err error) {
 		err = f.writer.FinishRound()
 	}
 	return err
-}
-
-// identify writes the build id of a mapped file, so that a reader can tell if it has changed since.
-func (f *recordingFile) identify(mode record.Mode, m symbol.Mapping) error {
-	const kernel = "[kernel.kallsyms]"
-	path := m.Path
-	if strings.HasPrefix(path, kernel) {
-		path = kernel
-	}
-	if f.named[path] {
-		return nil
-	}
-	f.named[path] = true
-	if id, _ := f.resolver.BuildID(m); id != "" { // many mappings have none, or are gone
-		return f.writer.AddBuildID(perfdata.BuildID{Path: path, ID: id, Mode: mode})
-	}
-	return nil
 }
 
 // close finishes the file, even after a failure, and returns the first error.
