@@ -43,13 +43,14 @@ func TestDumpOfDamagedGzip(t *testing.T) {
 		t.Fatal("cannot compress")
 	}
 	good := packed.Bytes()
+	cut, _, _ := bytes.Cut(good, []byte("last"))
 	badSum := bytes.Clone(good)
 	badSum[len(badSum)-8]++
 	for cause, c := range map[string]struct {
 		content []byte
 		lines   int
 	}{
-		"incomplete perf.data": {good[:bytes.Index(good, []byte("last"))], strings.Count(whole, "\n") - 1},
+		"incomplete perf.data": {cut, strings.Count(whole, "\n") - 1},
 		"invalid checksum":     {badSum, strings.Count(whole, "\n")},
 	} {
 		o := outcomeOf(t, perfloomCommand(t, "dump", saveTrace(t, c.content)))
