@@ -52,10 +52,6 @@ func addAll(t *testing.T, b *Builder, records iter.Seq2[record.Record, error]) {
 	}
 }
 
-func profileCommand(t *testing.T, c *exec.Cmd, opts perf.SampleOptions) *Profile {
-	return profileEvent(t, c, opts, event.CPUClock.UserOnly())
-}
-
 func profileEvent(t *testing.T, c *exec.Cmd, opts perf.SampleOptions, e event.Event) *Profile {
 	t.Helper()
 	cmd, err := perf.Command(c)

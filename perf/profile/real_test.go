@@ -188,3 +188,7 @@ func TestLostSamplesAreCounted(t *testing.T) {
 		t.Errorf("the sampler lost %d (%v), and the profile disagrees", lost, err)
 	}
 }
+
+func profileCommand(t *testing.T, c *exec.Cmd, opts perf.SampleOptions) *Profile {
+	return profileEvent(t, c, opts, event.CPUClock.UserOnly())
+}

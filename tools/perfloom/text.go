@@ -1,7 +1,6 @@
 package main
 
 import (
-	"encoding"
 	"fmt"
 	"strconv"
 	"strings"
@@ -9,14 +8,14 @@ import (
 	"unicode/utf8"
 )
 
-var _, _ encoding.TextMarshaler = address(0), text("")
-
 // An address prints as "0x...", in JSON too, where a number would lose bits.
 type address uint64
 
 func (a address) String() string { return "0x" + strconv.FormatUint(uint64(a), 16) }
 
 // MarshalText implements [encoding.TextMarshaler].
+//
+//nolint:unparam // the interface has the error
 func (a address) MarshalText() ([]byte, error) { return []byte(a.String()), nil }
 
 // A text is a name or path that someone else chose. It prints as [printable]
@@ -26,6 +25,8 @@ type text string
 func (t text) String() string { return printable(string(t)) }
 
 // MarshalText implements [encoding.TextMarshaler].
+//
+//nolint:unparam // the interface has the error
 func (t text) MarshalText() ([]byte, error) {
 	return []byte(escape(string(t), func(rune) bool { return true })), nil
 }
