@@ -14,6 +14,7 @@ import (
 
 	"github.com/perfloom/perfloom/internal/testenv"
 	"github.com/perfloom/perfloom/perf"
+	"github.com/perfloom/perfloom/perf/event"
 	"github.com/perfloom/perfloom/perf/perfdata"
 	"github.com/perfloom/perfloom/perf/symbol"
 )
