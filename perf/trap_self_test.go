@@ -73,8 +73,9 @@ func hitsSoFar(t *testing.T, trap *perf.Trapper) (hits []perf.Hit) {
 
 func wantHits(t *testing.T, trap *perf.Trapper, hits int, dropped uint64) []perf.Hit {
 	t.Helper()
+	n, err := trap.Dropped() // first, since taking hits would make room for those still on their way
 	got := hitsSoFar(t, trap)
-	if n, err := trap.Dropped(); len(got) != hits || n != dropped || err != nil {
+	if len(got) != hits || n != dropped || err != nil {
 		t.Fatalf("got %d hits and %d dropped (%v), want %d and %d", len(got), n, err, hits, dropped)
 	}
 	return got

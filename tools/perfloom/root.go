@@ -25,16 +25,18 @@ func newRoot() *cobra.Command {
 // answers a mistyped subcommand with help and a zero status.
 func newGroup(name, summary string) *cobra.Command {
 	return &cobra.Command{
-		Use:                        name,
-		Short:                      summary,
-		Args:                       cobra.ArbitraryArgs,
-		SuggestionsMinimumDistance: 2,
+		Use:   name,
+		Short: summary,
+		Args:  cobra.ArbitraryArgs,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if len(args) == 0 {
 				return cmd.Help()
 			}
-			if near := cmd.SuggestionsFor(args[0]); len(near) > 0 {
-				return fmt.Errorf("unknown command %q; did you mean %q?", args[0], near[0])
+			for edits := 1; edits <= 2; edits++ {
+				cmd.SuggestionsMinimumDistance = edits
+				if near := cmd.SuggestionsFor(args[0]); len(near) > 0 {
+					return fmt.Errorf("unknown command %q; did you mean %q?", args[0], near[0])
+				}
 			}
 			return fmt.Errorf("unknown command %q; see '%s --help'", args[0], cmd.CommandPath())
 		},
