@@ -36,6 +36,7 @@ func NewAuxArea(page *uapi.MmapPage, data []byte, snapshot bool) *AuxArea {
 // Append appends the bytes that are new since the last call, oldest first, and
 // returns the position of the first in the stream. A position beyond the end of
 // the previous bytes means that some were overwritten; how many is unknown.
+// A snapshot of the whole area may also follow whole laps that it cannot show.
 func (a *AuxArea) Append(dst []byte) (out []byte, offset uint64) {
 	offset, n := a.unread()
 	out = a.data.append(dst, offset, n)

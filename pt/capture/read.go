@@ -61,7 +61,8 @@ func (c *Capture) read(a *area, dst []byte) (out []byte, offset uint64, err erro
 	// A start that finds no room at all stops the event without a record.
 	full := !c.info.Snapshot && n >= c.size-1
 	c.reader.stopped = c.reader.stopped || full
-	c.reader.holed = c.reader.holed || full || offset != a.next
+	// One whole lap of a snapshot area looks like any number of them.
+	c.reader.holed = c.reader.holed || full || n == c.size || offset != a.next
 	a.next = offset + uint64(n)
 	return out, offset, nil
 }

@@ -60,6 +60,16 @@ func TestAppend(t *testing.T) {
 	})
 }
 
+// After whole laps the head is where it was, and still the loss must show.
+func TestAppendAfterWholeLaps(t *testing.T) {
+	c, d := fake(t, perf.SampleOptions{AuxSize: size, AuxSnapshot: true}, "", -1)
+	want := noise(2 * size)
+	d.run(0, want)
+	if got, whole := appendTrace(t, c); whole || !bytes.Equal(got, want[size:]) {
+		t.Errorf("got %d bytes, whole %v; want the last lap, and not whole", len(got), whole)
+	}
+}
+
 func TestAppendTellsOfHoles(t *testing.T) {
 	c, d := fake(t, perf.SampleOptions{AuxSize: size}, "", -1)
 	for name, mishap := range map[string]func(){
