@@ -270,6 +270,9 @@ func (r *refusal) culprit() string {
 	for _, f := range fields {
 		names = append(names, f.Name)
 	}
+	if !opensWithout(names) { // an ordinary user may not do without these
+		names = slices.DeleteFunc(names, func(name string) bool { return strings.HasSuffix(name, "_kernel") })
+	}
 	if !opensWithout(names) {
 		return ""
 	}
