@@ -2,6 +2,9 @@
 export PERFLOOM_TOOLS := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/perfloom
 export PATH := $(PERFLOOM_TOOLS)/go/bin:$(PATH):$(PERFLOOM_TOOLS)/golangci-lint/bin
 
+# Property tests draw the same cases in every run. RAPID_SEED=0 draws new ones.
+export RAPID_SEED ?= 1
+
 MODULES := . tools/examples tools/bench
 
 .PHONY: help demo test test-guests check generate api bench dist setup
@@ -22,7 +25,7 @@ test: ## run the tests on this kernel
 
 test-guests: ## run the tests on Debian's 6.1, 6.12 and arm64 kernels, under QEMU
 	@tools/scripts/setup guests
-	go run ./tools/vmtest ./perf/... ./bpf ./tools/perfloom
+	go run ./tools/vmtest ./perf ./perf/event ./perf/perfbench ./perf/profile ./perf/symbol ./bpf ./tools/perfloom
 
 check: ## vet, lint, build for other systems, and compare the generated files
 	@tools/scripts/setup check
