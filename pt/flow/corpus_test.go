@@ -288,3 +288,12 @@ func BenchmarkInstructions(b *testing.B) {
 		}
 	})
 }
+
+func BenchmarkFirstInstructions(b *testing.B) {
+	benchmarkSamples(b, func(b *testing.B, s *sample) {
+		for b.Loop() {
+			for range NewDecoder(s.trace, s.img, Options{}).Instructions() {
+			}
+		}
+	})
+}

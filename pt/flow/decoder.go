@@ -58,18 +58,28 @@ func (d *Decoder) Next() bool {
 	if d.nextStep == len(d.m.steps) && !d.refill() {
 		return false
 	}
+	if d.take().Instructions == nil {
+		d.takeEvent()
+	}
+	return true
+}
+
+// take moves to the next step of the batch. It is small enough to be inlined.
+func (d *Decoder) take() *Block {
 	b := &d.m.steps[d.nextStep]
 	d.nextStep++
-	if b.Instructions == nil {
-		d.m.result.count(&d.m.events[d.nextEvent])
-		d.nextEvent++
-	}
 	var edges uint64
 	if b.linked {
 		edges = 1 // The compiler needs no branch for this.
 	}
 	d.m.result.Edges += edges
-	return true
+	return b
+}
+
+// takeEvent counts the event that the current step stands for.
+func (d *Decoder) takeEvent() {
+	d.m.result.count(&d.m.events[d.nextEvent])
+	d.nextEvent++
 }
 
 // Block returns the current step, or nil if that is an event. It is valid until
@@ -97,8 +107,12 @@ func (d *Decoder) Result() Result { return d.m.result }
 // events, so ask [Decoder.Result] whether there were gaps.
 func (d *Decoder) Instructions() iter.Seq[Instruction] {
 	return func(yield func(Instruction) bool) {
-		for d.Next() {
-			for _, inst := range d.m.steps[d.nextStep-1].Instructions {
+		for d.nextStep < len(d.m.steps) || d.refill() {
+			insts := d.take().Instructions
+			if insts == nil {
+				d.takeEvent()
+			}
+			for _, inst := range insts {
 				if !yield(inst) {
 					return
 				}

@@ -36,7 +36,12 @@ func (t *interner[K]) intern(k *K, hash uint32) (id uint32, added bool) {
 }
 
 func (t *interner[K]) grow() {
-	slots := make([]internSlot, max(2*len(t.slots), minSlots))
+	// Moving the slots is much of a first decode, so a small table takes long strides.
+	n := max(2*len(t.slots), minSlots)
+	if len(t.slots) >= 1<<7 && len(t.slots) < 1<<13 {
+		n *= 2
+	}
+	slots := make([]internSlot, n)
 	mask := uint32(len(slots) - 1)
 	for _, s := range t.slots {
 		if s.id != 0 {

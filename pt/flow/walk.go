@@ -242,24 +242,44 @@ func (m *machine) spend() {
 		if r == nil {
 			return
 		}
-		bit := m.bits >> ((m.nbits - 1) & 63) & 1
 		switch r.kind {
 		case x86.Cond:
-			m.branch(r, bit, r.to[bit])
+			m.branchOn(r)
 		case x86.Return:
 			target, ok := m.stack.pop()
-			if !ok || bit != taken {
+			if !ok || m.nextBit() != taken {
 				m.gap(r.last, errReturn)
 				return
 			}
 			m.branch(r, taken, target)
+			m.nbits--
 		default:
 			m.bits &= 1<<m.nbits - 1
 			return
 		}
-		m.nbits--
 	}
 	m.bits = 0
+}
+
+func (m *machine) nextBit() uint64 { return m.bits >> ((m.nbits - 1) & 63) & 1 }
+
+// branchOn spends a bit on r, which ends in a conditional branch, and more for as
+// long as it is known to lead to the like. That is the hot loop of a Decoder, so
+// it stores no pointer that it need not: each may cost a write barrier.
+func (m *machine) branchOn(r *run) {
+	for {
+		way := m.nextBit()
+		m.execute(r.insts)
+		m.ip, m.from = r.to[way], r.last
+		m.flags |= linked
+		m.nbits--
+		next := r.next[way]
+		if m.nbits == 0 || next == nil || next.kind != x86.Cond || next.addr != m.ip {
+			m.hint = &r.next[way]
+			return
+		}
+		r = next
+	}
 }
 
 // transfer follows the code to an indirect branch, and takes it to target.
