@@ -159,10 +159,15 @@ func TestHardware(t *testing.T) {
 		t.Errorf("by default: %v", got)
 	}
 	// A step of the loop is a whole number of instructions, whichever the compiler chose.
+	// The runtime's own threads count too, and can only add, so the least of a few runs is the loop's.
 	const n = 200_000
-	total := 0.0
-	for _, v := range measure([]string{"instructions:u"}, n) {
-		total += v
+	total := math.Inf(1)
+	for range 5 {
+		sum := 0.0
+		for _, v := range measure([]string{"instructions:u"}, n) {
+			sum += v
+		}
+		total = min(total, sum)
 	}
 	if step := total / n; step < 3 || step > 20 || math.Abs(step-math.Round(step)) > 0.1 {
 		t.Errorf("%v instructions a step", step)
