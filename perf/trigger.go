@@ -66,8 +66,7 @@ func Arm(t Target, opts TrapOptions, events ...event.Event) (*Trigger, error) {
 
 // trapPeriod returns the default period of an event.
 func trapPeriod(ev event.Event) uint64 {
-	isClock := ev.Attr.Config == event.CPUClock.Attr.Config || ev.Attr.Config == event.TaskClock.Attr.Config
-	if needsCounter(ev) || ev.Attr.Type == uapi.PERF_TYPE_SOFTWARE && isClock {
+	if needsCounter(ev) || isClock(ev) {
 		return 1_000_000
 	}
 	return 1
