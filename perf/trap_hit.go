@@ -42,7 +42,8 @@ func hitOf(s sigtrap.Signal) Hit {
 	return Hit{Data: uint64(s.Data), Addr: uint64(s.Addr), PC: s.PC, TID: int(s.TID), Type: uapi.Type(s.Type), Async: s.Async()}
 }
 
-const defaultBacklog = 1 << 18
+// defaultBacklog is as many hits as are safe even if no goroutine gets to run.
+const defaultBacklog = sigtrap.QueueSize
 
 // A hitQueue holds hits until Next takes them.
 type hitQueue struct {

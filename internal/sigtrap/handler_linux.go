@@ -12,10 +12,6 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// queueSize is a power of two. At 40,000 signals a second for each CPU, it
-// outlasts the longest wait for the scheduler.
-const queueSize = 1 << 16
-
 // What the handler needs, by way of go_asm.h.
 //
 //nolint:unused // the linter reads no assembly
@@ -38,7 +34,7 @@ type state struct {
 
 	// Handlers claim positions by advancing head, and the reader frees them by advancing tail.
 	head, tail atomic.Uint64
-	slots      [queueSize]slot
+	slots      [QueueSize]slot
 }
 
 type slot struct {

@@ -24,14 +24,14 @@ claim:
 	MOVQ state_tail(R8), R10
 	MOVQ state_head(R8), AX
 	LEAQ 1(AX), R9
-	ADDQ $const_queueSize, R10
+	ADDQ $const_QueueSize, R10
 	CMPQ AX, R10
 	JCC  done                       // full
 	LOCK
 	CMPXCHGQ R9, state_head(R8)
 	JNE  claim
 
-	ANDQ  $(const_queueSize-1), AX
+	ANDQ  $(const_QueueSize-1), AX
 	IMULQ $slot__size, AX
 	LEAQ  state_slots(R8)(AX*1), R10
 	MOVQ  (siginfo_fields+Fields_Addr)(SI), AX

@@ -31,7 +31,7 @@ enter:
 claim:
 	// Tail is loaded first, so that it cannot have passed this head.
 	LDAR  (R5), R4
-	ADD   $const_queueSize, R4
+	ADD   $const_QueueSize, R4
 	LDAXR (R6), R3
 	CMP   R4, R3
 	BHS   leave                     // full
@@ -39,7 +39,7 @@ claim:
 	STLXR R12, (R6), R4
 	CBNZW R4, claim
 
-	AND  $(const_queueSize-1), R3
+	AND  $(const_QueueSize-1), R3
 	MOVD $slot__size, R4
 	MUL  R4, R3
 	ADD  $state_slots, R9, R13

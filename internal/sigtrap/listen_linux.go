@@ -22,7 +22,7 @@ type Listener struct {
 
 // Listen calls deliver for each signal, in order, from a goroutine of its own.
 // There must be one Listener at a time. Signals are dropped while there is
-// none, and while 65,536 are waiting.
+// none, and while [QueueSize] are waiting.
 func Listen(deliver func(Signal)) (*Listener, error) {
 	if err := install(); err != nil {
 		return nil, err
@@ -47,7 +47,7 @@ func (l *Listener) Flush() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for tail, head := shared.tail.Load(), shared.head.Load(); tail != head; tail++ {
-		s := &shared.slots[tail%queueSize]
+		s := &shared.slots[tail%QueueSize]
 		for s.filled.Load() != tail+1 {
 			runtime.Gosched() // a handler on another thread is about to finish
 		}

@@ -12,6 +12,10 @@ const (
 	flagAsync = 1 // in si_perf_flags
 )
 
+// QueueSize is how many signals can wait for the listener's goroutine, which a
+// busy program may not run for a second. It is a power of two.
+const QueueSize = 1 << 18
+
 // A Signal is a SIGTRAP from a perf event.
 type Signal struct {
 	Fields
