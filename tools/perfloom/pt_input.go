@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bufio"
 	"bytes"
 	"errors"
 	"fmt"
@@ -44,7 +45,7 @@ func visitStreams(cmd *cobra.Command, in *input, visit func(traceStream) (bool, 
 		return false, err
 	}
 	if rec == nil {
-		return visit(traceStream{Reader: in})
+		return visit(traceStream{Reader: &rawReader{in: in.Reader}})
 	}
 	for s := range rec.Streams() {
 		name := s.String()
@@ -82,4 +83,40 @@ func readRecording(in *input, r *report, o recording.Options) (*recording.Record
 		}
 	}
 	return rec, nil
+}
+
+// A rawReader reads an input that did not start as perf.data does, and fails if
+// it turns out to be that after all. Its trace would decode, but not cleanly.
+type rawReader struct {
+	in     *bufio.Reader
+	offset int64
+	synced bool // a PSB has been seen
+}
+
+func (r *rawReader) Read(p []byte) (int, error) {
+	if !r.synced {
+		p = p[:min(len(p), r.in.Size()/2)]
+		ahead, _ := r.in.Peek(len(p) + pt.MaxPacketSize) // Read reports the error
+		var err error
+		if r.synced, err = findRawStart(ahead, r.offset); err != nil {
+			return 0, err
+		}
+	}
+	n, err := r.in.Read(p)
+	r.offset += int64(n)
+	return n, err
+}
+
+// findRawStart reports whether b, which lies at offset in its input, has a PSB.
+// It fails if a perf.data file starts first.
+func findRawStart(b []byte, offset int64) (found bool, err error) {
+	psb := pt.IndexPSB(b)
+	if psb >= 0 {
+		b = b[:psb]
+	}
+	if i := bytes.Index(b, []byte("PERFILE2")); i >= 0 {
+		offset += int64(i)
+		return false, fmt.Errorf("perf.data starts after %d bytes of something else; cut those off, as with tail -c +%d", offset, offset+1)
+	}
+	return psb >= 0, nil
 }

@@ -17,6 +17,7 @@ import (
 
 	"github.com/perfloom/perfloom/internal/testenv"
 	"github.com/perfloom/perfloom/pt"
+	"github.com/perfloom/perfloom/pt/recording"
 )
 
 const (
@@ -104,4 +105,19 @@ func TestPTPacketInputs(t *testing.T) {
 		refuse(t, "not an Intel PT trace", "pt", command, saveTrace(t))
 		refuse(t, "missing.pt", "pt", command, "missing.pt")
 	}
+}
+
+// Were it taken for a raw trace, its records would be read as packets.
+func TestPTRefusesJunkBeforePerfData(t *testing.T) {
+	var file bytes.Buffer
+	if err := recording.Write(&file, recording.Thread{Trace: readTrace(t, demoTrace)}); err != nil {
+		t.Fatal(err)
+	}
+	for _, size := range []int{1, 32<<10 - 3, 200_000} {
+		path := saveTrace(t, bytes.Repeat([]byte{'\n'}, size), file.Bytes())
+		for _, command := range []string{"dump", "stats", "flow", "cover"} {
+			refuse(t, fmt.Sprintf("perf.data starts after %d bytes", size), "pt", command, path)
+		}
+	}
+	succeed(t, "pt", "stats", saveTrace(t, readTrace(t, demoTrace), file.Bytes()))
 }

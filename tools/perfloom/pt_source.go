@@ -165,11 +165,11 @@ func readRawTrace(in *input) ([]byte, error) {
 		return nil, fmt.Errorf("%s has %d bytes, and the limit is %d; cut it into parts", in.name, content.Size(), maxRawTrace)
 	}
 	trace := make([]byte, content.Size())
-	if _, err = io.ReadFull(content, trace); err == nil && pt.IndexPSB(trace) < 0 {
-		err = pt.ErrNoPSB
-	}
-	if err != nil {
+	if _, err = io.ReadFull(content, trace); err != nil {
 		return nil, fmt.Errorf("%s: %w", in.name, err)
+	}
+	if found, err := findRawStart(trace, 0); !found {
+		return nil, fmt.Errorf("%s: %w", in.name, cmp.Or(err, pt.ErrNoPSB))
 	}
 	return trace, nil
 }
