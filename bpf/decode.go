@@ -49,9 +49,22 @@ type decoder struct {
 const maxComms = 1024
 
 func newDecoder() *decoder {
-	var now unix.Timespec
-	_ = unix.ClockGettime(unix.CLOCK_MONOTONIC, &now) // this clock always exists
-	return &decoder{epoch: time.Now().Add(-time.Duration(now.Nano())), comms: make(map[[16]byte]string)}
+	return &decoder{epoch: monotonicEpoch(), comms: make(map[[16]byte]string)}
+}
+
+// monotonicEpoch returns when CLOCK_MONOTONIC read zero. Time spent off the CPU
+// between reading that clock and Go's would shift every event, so the closest
+// of several pairs of readings counts.
+func monotonicEpoch() (epoch time.Time) {
+	for range 16 {
+		var now unix.Timespec
+		_ = unix.ClockGettime(unix.CLOCK_MONOTONIC, &now) // this clock always exists
+		// A delay can only make an estimate too late.
+		if estimate := time.Now().Add(-time.Duration(now.Nano())); epoch.IsZero() || estimate.Before(epoch) {
+			epoch = estimate
+		}
+	}
+	return epoch
 }
 
 // decode fills in all but what only the summary knows.
