@@ -20,13 +20,15 @@ import (
 )
 
 const pythonScript = `
-import decimal, hashlib, json, mmap, sqlite3, ssl, threading
+import decimal, hashlib, json, mmap, os, sqlite3, ssl, threading, time
 def grow():
     b = bytearray()
     for _ in range(40): b += bytes(1 << 20)
 thread = threading.Thread(target=grow); thread.start(); thread.join(); grow()
 try: mmap.mmap(-1, 1 << 60)
 except OSError: pass
+# A thread outlives its join, and strace gives no result for a call that the exit cuts short.
+while len(os.listdir("/proc/self/task")) > 1: time.sleep(0.01)
 `
 
 // strace and the tracer watch the same run of Python.

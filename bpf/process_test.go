@@ -82,8 +82,14 @@ func execOnAThread(t *testing.T, s scene) {
 func pidNamespace(t *testing.T, s scene) {
 	a := s.start(t, s.cgroup, unix.CLONE_NEWPID)
 	a.do("call-on-thread", unix.SYS_MMAP, 0, page, 0, anonymous, -1)
-	for _, ev := range s.drain(t) {
-		check(t, "pids of "+ev.Op.String(), []int{ev.PID, ev.NamespacePID}, []int{a.pid, 1})
+	// Until its exec the actor shares this process's memory, whose size may change
+	// between one back end's look and the other's.
+	for _, tr := range s.panel {
+		events := drain(t, tr)
+		check(t, "first and last events", []Op{events[0].Op, events[len(events)-1].Op}, []Op{Fork, Mmap})
+		for _, ev := range events {
+			check(t, "pids of "+ev.Op.String(), []int{ev.PID, ev.NamespacePID}, []int{a.pid, 1})
+		}
 	}
 	check(t, "summary", s.process(t, a.pid).NamespacePID, 1)
 

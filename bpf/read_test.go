@@ -5,6 +5,7 @@ package bpf
 import (
 	"context"
 	"errors"
+	"iter"
 	"os"
 	"testing"
 
@@ -14,22 +15,31 @@ import (
 )
 
 func TestFiveMillionEvents(t *testing.T) {
-	pairs := 2_500_000
+	// The actor makes one batch while the one before is read. The default ring
+	// holds two, so it cannot fill, however long the reader is kept from running.
+	const batch = 25_000
+	pairs := 100 * batch
 	if testing.Short() {
 		pairs /= 10
 	}
 	a := newStage(t).start(t, "", 0)
-	// This ring holds a second of events, so that a busy machine does not fail the test.
-	tr := startTracer(t, Options{PID: a.pid, Mappings: AllMappings, RingSize: 128 << 20})
-	a.tell("flood", 1, pairs)
-	a.tell("exit")
+	tr := startTracer(t, Options{PID: a.pid, Mappings: AllMappings})
 	counts := make([]int, Exit+1)
-	for ev, err := range tr.Events(t.Context()) {
-		if err != nil {
-			t.Fatal(err)
+	count := func(events iter.Seq2[Event, error]) {
+		for ev, err := range events {
+			if err != nil {
+				t.Fatal(err)
+			}
+			counts[ev.Op]++
 		}
-		counts[ev.Op]++
 	}
+	for range pairs / batch {
+		a.tell("flood", 1, batch)
+		count(tr.Drain())
+		a.answer()
+	}
+	a.tell("exit")
+	count(tr.Events(t.Context()))
 	check(t, "mmaps, munmaps and drops", []int{counts[Mmap], counts[Munmap], int(tr.Dropped())}, []int{pairs, pairs, 0})
 }
 
@@ -99,6 +109,7 @@ func TestLoops(t *testing.T) {
 
 	// Removing the cgroup ends the loop, after its last event.
 	a.finish()
+	awaitEmpty(t, cgroup)
 	must(t, os.Remove(cgroup))
 	var last Event
 	for ev, err := range tr.Events(t.Context()) {
