@@ -74,8 +74,10 @@ func newPlan(g guest, cfg config) *plan.Plan {
 			fmt.Sprint("-test.timeout=", cfg.timeout*9/10),
 		},
 	}
-	if strict, ok := os.LookupEnv("PERFLOOM_STRICT"); ok {
-		p.Env = append(p.Env, "PERFLOOM_STRICT="+strict)
+	for _, name := range []string{"PERFLOOM_STRICT", "RAPID_SEED"} {
+		if value, ok := os.LookupEnv(name); ok {
+			p.Env = append(p.Env, name+"="+value)
+		}
 	}
 	return p
 }

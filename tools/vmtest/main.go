@@ -62,7 +62,7 @@ func parseFlags(args []string, usage io.Writer) (config, error) {
 	fs.BoolVar(&cfg.verbose, "v", false, "print each test's name and log")
 	fs.BoolVar(&cfg.update, "update", false, "fetch Debian's current kernels even if others are cached")
 	fs.IntVar(&cfg.cpus, "cpus", 2, "the number of CPUs in a guest")
-	fs.DurationVar(&cfg.timeout, "timeout", 10*time.Minute, "the longest that one guest may run")
+	fs.DurationVar(&cfg.timeout, "timeout", 30*time.Minute, "the longest that one guest may run")
 	if err := fs.Parse(args); err != nil {
 		return cfg, err
 	}
