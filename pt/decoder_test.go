@@ -291,7 +291,7 @@ func TestNoAllocations(t *testing.T) {
 			"ring":   func() { d.ResetRing(trace[:999], trace[999:]) },
 			"reader": func() { r.Reset(trace); d.ResetReader(r) },
 		} {
-			if n := testing.AllocsPerRun(2, func() {
+			if n := testing.AllocsPerRun(20, func() {
 				var batch [512]pt.Packet
 				reset()
 				for err := error(nil); err == nil; d.Next() {
