@@ -3,6 +3,7 @@
 package pttest_test
 
 import (
+	"errors"
 	"fmt"
 	"log"
 	"os/exec"
@@ -12,17 +13,15 @@ import (
 	"github.com/perfloom/perfloom/pt/pttest"
 )
 
-// Step a program once, and check a decoder on two traces of it.
+// Step the start of a program once, and check a decoder on two traces of it.
 func Example() {
-	cmd := exec.Command("true")
-	cmd.Env = []string{} // each variable costs the loader steps
-	run, err := pttest.Record(cmd, pttest.RecordOptions{})
-	if err != nil {
+	run, err := pttest.Record(exec.Command("/bin/sh", "-c", "exit"), pttest.RecordOptions{MaxSteps: 20_000})
+	if err != nil && !errors.Is(err, pttest.ErrStepLimit) {
 		log.Fatal(err)
 	}
 	for _, opts := range []pttest.Options{
 		{ReturnCompression: true, TSC: true, MTC: true},
-		{DeferTIPs: true, OverflowPeriod: 10_000},
+		{DeferTIPs: true, OverflowPeriod: 5000},
 	} {
 		trace, err := run.Encode(opts)
 		if err != nil {

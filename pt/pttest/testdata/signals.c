@@ -47,6 +47,7 @@ int main(void) {
 	signal(SIGALRM, SIG_IGN);
 	alarm_soon();
 	usleep(40000); // restarted with no handler between
+	setitimer(ITIMER_REAL, &(struct itimerval){0}, 0); // if it is late, it must not reach the next handler
 
 	signal(SIGALRM, escape);
 	if (!sigsetjmp(out, 1))
