@@ -61,7 +61,8 @@ const maxPadding = 7
 
 // unpadded returns b without the zeros that may be padding.
 func unpadded(b []byte) []byte {
-	return b[:max(len(b)-maxPadding, len(bytes.TrimRight(b, "\x00")))]
+	tail := max(len(b)-maxPadding, 0)
+	return b[:tail+len(bytes.TrimRight(b[tail:], "\x00"))]
 }
 
 // follows reports whether rec starts where s ends, and how much of s is no padding.
