@@ -17,18 +17,28 @@ import (
 
 func TestProfiler(t *testing.T) {
 	cmd := exec.Command(testenv.CProgram(t, "testdata/spin.c"))
-	if err := cmd.Start(); err != nil {
+	stdin, err := cmd.StdinPipe()
+	if err = errors.Join(err, cmd.Start()); err != nil {
 		t.Fatal(err)
 	}
 	dir := t.TempDir()
-	err := run(t.Context(), perf.Process(cmd.Process.Pid), 400*time.Millisecond, dir)
-	if err = errors.Join(err, cmd.Wait()); errors.Is(err, os.ErrPermission) {
+	saved := func() []string {
+		profiles, _ := filepath.Glob(dir + "/[0-9]*.pb.gz")
+		return profiles
+	}
+	ended := make(chan error, 1)
+	go func() { ended <- run(t.Context(), perf.Process(cmd.Process.Pid), 200*time.Millisecond, dir) }()
+	// The program spins once the first profile shows that it is being sampled.
+	for len(saved()) == 0 && len(ended) == 0 {
+		time.Sleep(10 * time.Millisecond)
+	}
+	if err = errors.Join(stdin.Close(), <-ended, cmd.Wait()); errors.Is(err, os.ErrPermission) {
 		testenv.Missing(t, "%v", err)
 	} else if err != nil {
 		t.Fatal(err)
 	}
 
-	profiles, _ := filepath.Glob(dir + "/*.pb.gz")
+	profiles := saved()
 	out, err := exec.Command("go", append([]string{"tool", "pprof", "-top", "-nodecount=1", "-symbolize=none"}, profiles...)...).CombinedOutput()
 	if len(profiles) < 2 || err != nil || !strings.HasSuffix(string(out), " spin\n") {
 		t.Errorf("%d profiles, want several with spin on top: %v\n%s", len(profiles), err, out)

@@ -1,5 +1,6 @@
 // cflags: -g -O1 -fno-omit-frame-pointer
-// Spins for 1.5 seconds of CPU time.
+// Waits for its input to end, and then spins for half a second of CPU time.
+#include <stdio.h>
 #include <time.h>
 
 __attribute__((noinline)) void spin(void) {
@@ -7,5 +8,6 @@ __attribute__((noinline)) void spin(void) {
 }
 
 int main(void) {
-	while (clock() < CLOCKS_PER_SEC * 3 / 2) spin();
+	while (getchar() != EOF) {}
+	while (clock() < CLOCKS_PER_SEC / 2) spin();
 }
