@@ -8,6 +8,8 @@ import (
 	"strings"
 	"testing"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/perfloom/perfloom/internal/testenv"
 )
 
@@ -32,6 +34,13 @@ func hasPMU(pattern string) bool {
 	return len(dirs) > 0
 }
 
+// countsCycles asks the kernel itself, since a virtual machine's PMU may lack the event.
+func countsCycles() bool {
+	attr := unix.PerfEventAttr{Size: unix.PERF_ATTR_SIZE_VER0, Bits: unix.PerfBitDisabled | unix.PerfBitExcludeKernel | unix.PerfBitExcludeHv}
+	fd, err := unix.PerfEventOpen(&attr, 0, -1, -1, unix.PERF_FLAG_FD_CLOEXEC)
+	return err == nil && unix.Close(fd) == nil
+}
+
 func TestDoctorAsRoot(t *testing.T) {
 	if !testenv.Isolate(t) {
 		return
@@ -42,7 +51,7 @@ func TestDoctorAsRoot(t *testing.T) {
 		"own processes": true, "kernel mode": true, "all CPUs": true, "cgroups": true, "commands": true, "sampling": true,
 		"namespace records": true, "tracepoints": true, "SIGTRAP": true, "watchpoints": hasPMU("breakpoint"),
 		"kprobes": hasPMU("kprobe"), "uprobes": hasPMU("uprobe"), "Intel PT": hasPMU("intel_pt"),
-		"hardware counters": hasPMU("cpu*") || hasPMU("armv*"),
+		"hardware counters": countsCycles(),
 	} {
 		if got := found[feature]; got.Feature == "" || got.Available != want {
 			t.Errorf("%s: got %+v, want available to be %v", feature, got, want)

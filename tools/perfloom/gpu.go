@@ -20,6 +20,7 @@ type gpuFlags struct {
 	opts    bpf.Options
 	maps    string
 	backend string
+	ring    string
 	quiet   bool
 }
 
@@ -46,7 +47,7 @@ not GPU memory. It needs root, or CAP_BPF and CAP_PERFMON.`,
 	flags.BoolVar(&f.opts.FailedOpens, "failed", false, "report failed attempts to open a library, too")
 	flags.BoolVarP(&f.quiet, "quiet", "q", false, "print the summary alone")
 	flags.StringVar(&f.backend, "backend", "auto", "hook system calls with `KIND`: fexit, tp_btf or auto")
-	flags.IntVar(&f.opts.RingSize, "ring-size", 0, "buffer `BYTES` of events (default 16 MiB)")
+	flags.StringVar(&f.ring, "ring-size", "16M", "buffer `SIZE` of events, in bytes or as in 64M")
 	return cmd
 }
 
@@ -64,6 +65,9 @@ func (f *gpuFlags) options() (opts bpf.Options, err error) {
 	}
 	if opts.Backend, ok = gpuBackends[f.backend]; !ok {
 		return opts, fmt.Errorf("--backend %s: want %v, %v or auto", f.backend, bpf.Fexit, bpf.Tracepoint)
+	}
+	if opts.RingSize, err = parseSize(f.ring, 1); err != nil {
+		return opts, fmt.Errorf("--ring-size: %w", err)
 	}
 	return opts, nil
 }

@@ -78,6 +78,7 @@ func TestGPURefusals(t *testing.T) {
 	refuse(t, "want all, loaders or none", "gpu", "--maps=some", "-p", "1")
 	refuse(t, "write --maps=loaders", "gpu", "--maps", "loaders", "--", "true")
 	refuse(t, "want fexit, tp_btf or auto", "gpu", "--backend", "kprobe", "-p", "1")
+	refuse(t, "limit of 1 GiB", "gpu", "--ring-size", "2G", "-p", "1")
 	refuse(t, "no such process", "gpu", "-p", "4194303")
 	refuse(t, "without its folder", "gpu", "--lib", "/lib/libcuda.so", "-p", strconv.Itoa(os.Getpid()))
 }

@@ -36,7 +36,7 @@ func TestList(t *testing.T) {
 	if got := listed(t, "software"); !slices.Contains(got, "page-faults") {
 		t.Errorf("the software events are %v", got)
 	}
-	if got, want := slices.Contains(listed(t, "cpu-cycles"), "cycles"), hasPMU("cpu*") || hasPMU("armv*"); got != want {
+	if got, want := slices.Contains(listed(t, "cpu-cycles"), "cycles"), countsCycles(); got != want {
 		t.Errorf("cycles listed: %v; hardware PMU: %v", got, want)
 	}
 	if o := succeed(t, "list", "no-such-thing"); o.stdout != "" || !strings.Contains(o.stderr, "no event here matches") {

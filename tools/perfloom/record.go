@@ -31,7 +31,8 @@ type recordFlags struct {
 	options   perf.SampleOptions
 	output    string
 	callGraph string
-	pages     uint16
+	frequency string
+	sizes     string
 	addresses bool
 	compress  bool
 }
@@ -57,7 +58,7 @@ process of -p exits. An existing file is kept as FILE.old.`,
 	f.events.add(cmd)
 	flags := cmd.Flags()
 	flags.StringVarP(&f.output, "output", "o", "perf.data", "write to `FILE`; - is standard output")
-	flags.Uint64VarP(&f.options.Frequency, "freq", "F", 0, "take `HZ` samples a second (default 4000)")
+	flags.StringVarP(&f.frequency, "freq", "F", "", "take `HZ` samples a second, or with max all that the kernel allows (default 4000)")
 	flags.Uint64VarP(&f.options.Period, "count", "c", 0, "take a sample every `N` events")
 	flags.BoolVarP(&f.options.Callchain, "callchains", "g", false, "record callchains, by frame pointers")
 	flags.StringVar(&f.callGraph, "call-graph", "", "record callchains by `METHOD`: fp, or dwarf[,BYTES] to copy the stack for perf to unwind")
@@ -65,7 +66,7 @@ process of -p exits. An existing file is kept as FILE.old.`,
 	flags.BoolVar(&f.options.Namespaces, "namespaces", false, "record the namespaces of tasks")
 	flags.BoolVar(&f.options.Cgroups, "all-cgroups", false, "record the cgroup of each sample")
 	flags.BoolVar(&f.options.Switches, "switch-events", false, "record context switches")
-	flags.Uint16VarP(&f.pages, "mmap-pages", "m", 0, "give each CPU a ring of `PAGES` (default 512 KiB)")
+	flags.StringVarP(&f.sizes, "mmap-pages", "m", "", "give each CPU `RING[,AUX]`: a ring, and an area for intel_pt, in pages or as in 4M (default 512K,4M)")
 	flags.BoolVarP(&f.compress, "compress", "z", false, "compress the records with zstd")
 	return cmd
 }
@@ -124,17 +125,13 @@ func (f *recordFlags) run(cmd *cobra.Command, args []string) error {
 func (f *recordFlags) complete(cmd *cobra.Command) error {
 	o := &f.options
 	o.Processes, o.Disabled, o.UserFallback = true, true, true
-	o.RingSize = int(f.pages) * os.Getpagesize()
 	if f.addresses {
 		o.Fields, o.MmapData = uapi.PERF_SAMPLE_ADDR, true
 	}
 	f.target.stdoutTaken = isStdout(f.output)
 
-	switch flags := cmd.Flags(); {
-	case flags.Changed("freq") && flags.Changed("count"):
-		return errors.New("-F does not go with -c")
-	case (flags.Changed("freq") || flags.Changed("count")) && o.Frequency == 0 && o.Period == 0:
-		return errors.New("-F and -c must be above zero")
+	if err := cmp.Or(f.setRate(cmd), f.setSizes()); err != nil {
+		return err
 	}
 	switch size, sized := strings.CutPrefix(f.callGraph, "dwarf,"); {
 	case sized:
@@ -145,6 +142,40 @@ func (f *recordFlags) complete(cmd *cobra.Command) error {
 		o.Callchain = true
 	case f.callGraph != "":
 		return fmt.Errorf("--call-graph %q: the methods are fp and dwarf", f.callGraph)
+	}
+	return nil
+}
+
+func (f *recordFlags) setRate(cmd *cobra.Command) (err error) {
+	switch freq, count := cmd.Flags().Changed("freq"), cmd.Flags().Changed("count"); {
+	case freq && count:
+		return errors.New("-F does not go with -c")
+	case count && f.options.Period == 0:
+		return errors.New("-c must be above zero")
+	case !freq:
+		return nil
+	}
+	hertz := f.frequency
+	if strings.EqualFold(hertz, "max") {
+		limit, err := os.ReadFile("/proc/sys/kernel/perf_event_max_sample_rate")
+		if err != nil {
+			return fmt.Errorf("-F max: %w", err)
+		}
+		hertz = string(limit)
+	}
+	if f.options.Frequency, err = strconv.ParseUint(strings.TrimSpace(hertz), 10, 64); err != nil || f.options.Frequency == 0 {
+		return fmt.Errorf("-F %q: want max, or a whole number above zero", f.frequency)
+	}
+	return nil
+}
+
+func (f *recordFlags) setSizes() error {
+	ring, aux, _ := strings.Cut(f.sizes, ",")
+	var ringErr, auxErr error
+	f.options.RingSize, ringErr = parseSize(ring, os.Getpagesize())
+	f.options.AuxSize, auxErr = parseSize(aux, os.Getpagesize())
+	if err := cmp.Or(ringErr, auxErr); err != nil {
+		return fmt.Errorf("-m: %w", err)
 	}
 	return nil
 }
@@ -189,7 +220,8 @@ func openRecorder(t perf.Target, options perf.SampleOptions, events []event.Even
 	if pmu, err := capture.FindPMU(perf.Roots{}); err == nil && slices.ContainsFunc(events, func(ev event.Event) bool { return ev.Attr.Type == pmu.Type }) {
 		return capture.Open(t, options, events...)
 	}
-	options.RingSize = cmp.Or(options.RingSize, 512<<10) // all that any user may lock
+	options.AuxSize = 0 // as in perf, it means nothing without a trace
+	options.RingSize = cmp.Or(options.RingSize, unprivilegedRing)
 	return perf.Sample(t, options, events...)
 }
 

@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -35,9 +36,19 @@ func askTool(t *testing.T, name string, args ...string) outcome {
 
 func TestStatAgreesWithPerf(t *testing.T) {
 	busy := busyProgram(t)
-	// Address randomization moves the count by a few faults, so take medians.
+	// Address randomization would move the count by several faults, so the
+	// programs that this thread starts go without. Others' use of the page cache
+	// can still add one, so take medians.
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	const noRandomize = 0x40000 // ADDR_NO_RANDOMIZE
+	old, _, errno := unix.Syscall(unix.SYS_PERSONALITY, noRandomize, 0, 0)
+	if errno != 0 {
+		t.Fatal(errno)
+	}
+	defer unix.Syscall(unix.SYS_PERSONALITY, old, 0, 0) //nolint:errcheck // it was valid before
 	median := func(count func() float64) float64 {
-		counts := make([]float64, 15)
+		counts := make([]float64, 9)
 		for i := range counts {
 			counts[i] = count()
 		}
@@ -81,6 +92,10 @@ func perfNames(t *testing.T, path, function string) {
 	}
 }
 
+// everyMillisecond samples alike with and without a PMU. With one, the kernel
+// also lowers its limit on frequencies when interrupts prove slow.
+const everyMillisecond = "cpu-clock/period=1000000/"
+
 func TestPerfOpensOurRecordings(t *testing.T) {
 	for language, test := range map[string]struct {
 		function string
@@ -101,13 +116,13 @@ func TestPerfOpensOurRecordings(t *testing.T) {
 			dir := t.TempDir()
 			busy, started, attached := dir+"/busy", dir+"/started", dir+"/attached"
 			test.build(t, busy)
-			succeed(t, "record", "-g", "-F", "999", "-o", started, busy, "0", "150")
+			succeed(t, "record", "-g", "-e", everyMillisecond, "-o", started, busy, "0", "150")
 			perfNames(t, started, test.function)
 
 			target := keepBusy(t, busy)
-			cmd := perfloomCommand(t, "record", "-F", "999", "-o", attached, "-p", strconv.Itoa(target.Process.Pid))
+			cmd := perfloomCommand(t, "record", "-e", everyMillisecond, "-o", attached, "-p", strconv.Itoa(target.Process.Pid))
 			launch(t, cmd)
-			awaitSamples(attached, 50)
+			awaitSamples(t, attached, 50)
 			signalAndWait(t, cmd, unix.SIGTERM)
 			signalAndWait(t, target, unix.SIGKILL)
 			perfNames(t, attached, test.function)
@@ -141,14 +156,18 @@ func TestPerfReadsEveryOption(t *testing.T) {
 		{"-e syscalls:sys_enter_madvise --filter behavior==15", "script -F event,trace,ip,sym", "behavior: 0x0000000f"},
 		{"-e sched:sched_process_exit -g", "script", "do_exit"},
 	} {
-		succeed(t, slices.Concat([]string{"record", "-o", path}, strings.Fields(test.flags), []string{busy, "2", "30"})...)
+		flags := strings.Fields(test.flags)
+		if !slices.Contains(flags, "-e") {
+			flags = append(flags, "-e", everyMillisecond)
+		}
+		succeed(t, slices.Concat([]string{"record", "-o", path}, flags, []string{busy, "2", "30"})...)
 		if out := askTool(t, "perf", append(strings.Fields(test.perf), "-i", path)...).stdout; !strings.Contains(out, test.want) {
 			t.Errorf("record %s, then perf %s: no %q in\n%.1000s", test.flags, test.perf, test.want, out)
 		}
 	}
 
 	cmd := exec.Command(testenv.Tool(t, "perf"), "script", "-i", "-")
-	cmd.Stdin = strings.NewReader(succeed(t, "record", "-o", "-", busy, "0", "30").stdout)
+	cmd.Stdin = strings.NewReader(succeed(t, "record", "-e", everyMillisecond, "-o", "-", busy, "0", "30").stdout)
 	if o := outcomeOf(t, cmd); !strings.Contains(o.stdout, "hot_loop") {
 		t.Errorf("through a pipe: %.1000v", o)
 	}

@@ -12,7 +12,6 @@ import (
 	"strconv"
 	"strings"
 	"testing"
-	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -45,10 +44,12 @@ func tallyRecording(path string) (counts map[uapi.RecordType]int, lost int, err 
 }
 
 // awaitSamples waits until a recorder has flushed some samples to its file.
-func awaitSamples(path string, n int) {
-	for counts, _, _ := tallyRecording(path); counts[uapi.PERF_RECORD_SAMPLE] < n; counts, _, _ = tallyRecording(path) {
-		time.Sleep(20 * time.Millisecond)
-	}
+func awaitSamples(t *testing.T, path string, n int) {
+	t.Helper()
+	await(t, "samples", func() bool {
+		counts, _, _ := tallyRecording(path)
+		return counts[uapi.PERF_RECORD_SAMPLE] >= n
+	})
 }
 
 func TestRecordFinishesItsFileOnASignal(t *testing.T) {
@@ -57,7 +58,7 @@ func TestRecordFinishesItsFileOnASignal(t *testing.T) {
 		path := filepath.Join(t.TempDir(), "perf.data")
 		cmd := perfloomCommand(t, "record", "-F", "200", "-p", pid, "-o", path)
 		launch(t, cmd)
-		awaitSamples(path, 1)
+		awaitSamples(t, path, 1)
 		status := signalAndWait(t, cmd, sig)
 		if counts, _, err := tallyRecording(path); status != 0 || err != nil || counts[uapi.PERF_RECORD_COMM] != 2 || counts[uapi.PERF_RECORD_MMAP2] < 3 {
 			t.Errorf("%v: status %d, %v, %v", sig, status, counts, err)
@@ -146,12 +147,36 @@ func TestRecordCopiesTheStackThatIsAskedFor(t *testing.T) {
 	}
 }
 
+func TestRecordTakesPerfsFlagForms(t *testing.T) {
+	if !testenv.Isolate(t) {
+		return
+	}
+	// A file stands in for the limit, which the kernel may lower at any time.
+	const sysctl = "/proc/sys/kernel/perf_event_max_sample_rate"
+	limit, path := filepath.Join(t.TempDir(), "limit"), filepath.Join(t.TempDir(), "perf.data")
+	if err := errors.Join(os.WriteFile(limit, []byte("97\n"), 0o600), unix.Mount(limit, sysctl, "", unix.MS_BIND, "")); err != nil {
+		t.Fatal(err)
+	}
+	succeed(t, "record", "-e", "cpu-clock", "-F", "max", "-m", "128K,4M", "-o", path, busyProgram(t))
+	r, err := perfdata.Open(path, perfdata.ReadOptions{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer r.Close()
+	if attr := r.Events()[0].Attr; !attr.Flags.Freq() || attr.SampleFreq() != 97 {
+		t.Errorf("got %v, want a frequency of 97", attr)
+	}
+}
+
 func TestRecordMistakes(t *testing.T) {
 	busy := busyProgram(t)
 	refuse(t, "no space left", "record", "-o", "/dev/full", busy)
 	refuse(t, "no such file", "record", "-o", t.TempDir()+"/none/perf.data", busy)
 	refuse(t, "-F does not go with -c", "record", "-F", "1", "-c", "1", busy)
 	refuse(t, "above zero", "record", "-F", "0", busy)
+	refuse(t, "above zero", "record", "-c", "0", busy)
+	refuse(t, "want max", "record", "-F", "fast", busy)
+	refuse(t, `-m: "4X" is not`, "record", "-m", "1,4X", busy)
 	refuse(t, "perf_event_max_sample_rate", "record", "-F", "99999999", busy)
 	if _, err := capture.FindPMU(perf.Roots{}); err != nil {
 		refuse(t, err.Error(), "record", "-e", "intel_pt//", busy)

@@ -38,6 +38,7 @@ func TestFieldsAreKept(t *testing.T) {
 	var got strings.Builder
 	for _, line := range []reflect.Type{
 		reflect.TypeFor[doctorLine](), reflect.TypeFor[listLine](), reflect.TypeFor[versionLine](), reflect.TypeFor[watchLine](),
+		reflect.TypeFor[watchLosses](),
 	} {
 		fmt.Fprintln(&got, strings.TrimSuffix(line.Name(), "Line"))
 		for f := range line.Fields() {

@@ -3,6 +3,7 @@
 package main
 
 import (
+	"errors"
 	"io"
 	"os"
 	"path/filepath"
@@ -89,10 +90,11 @@ func TestStatIntervalsUntilASignalOrAnExit(t *testing.T) {
 		}
 		if sig == 0 {
 			signalAndWait(t, target, unix.SIGKILL)
-			_, _ = io.Copy(io.Discard, out) // until it exits
 		}
-		if status := signalAndWait(t, cmd, sig); status != 0 {
-			t.Errorf("%v: status %d", sig, status)
+		signalErr := cmd.Process.Signal(sig)
+		_, readErr := io.Copy(io.Discard, out) // a full pipe would keep it from exiting
+		if err := errors.Join(signalErr, readErr, cmd.Wait()); err != nil {
+			t.Errorf("%v: %v", sig, err)
 		}
 	}
 }

@@ -10,6 +10,8 @@ import (
 	"os/exec"
 	"os/signal"
 	"runtime"
+	"strconv"
+	"strings"
 	"sync"
 
 	"github.com/spf13/cobra"
@@ -21,7 +23,7 @@ import (
 
 // targetFlags are the flags that say whom a command measures.
 type targetFlags struct {
-	pid    int
+	pid    string
 	cgroup string
 	all    bool
 
@@ -38,7 +40,7 @@ type targetFlags struct {
 func (f *targetFlags) register(cmd *cobra.Command) {
 	flags := cmd.Flags()
 	flags.SetInterspersed(false)
-	flags.IntVarP(&f.pid, "pid", "p", 0, "measure the running process `PID`")
+	flags.StringVarP(&f.pid, "pid", "p", "", "measure the running process `PID`")
 	flags.StringVarP(&f.cgroup, "cgroup", "G", "", "measure the `CGROUP` and its descendants")
 	flags.BoolVarP(&f.all, "all-cpus", "a", false, "measure the whole machine")
 }
@@ -49,22 +51,32 @@ func (f *targetFlags) registerLimits(cmd *cobra.Command) {
 	cmd.Flags().BoolVarP(&f.noInherit, "no-inherit", "i", false, "leave out child processes")
 }
 
+// process returns the argument of -p, or zero if there is none.
+func (f *targetFlags) process(cmd *cobra.Command) (int, error) {
+	pid, err := strconv.ParseInt(strings.TrimSpace(f.pid), 10, 32)
+	switch {
+	case !cmd.Flags().Changed("pid") || err == nil && pid > 0:
+		return int(pid), nil
+	case len(strings.Fields(strings.ReplaceAll(f.pid, ",", " "))) > 1:
+		return 0, fmt.Errorf("-p %q: it takes one process; put several in a cgroup, and give -G", f.pid)
+	}
+	return 0, fmt.Errorf("-p %q: not a process id", f.pid)
+}
+
 // target returns what the flags name, or nil if they leave it to the command.
-func (f *targetFlags) target(cmd *cobra.Command) (perf.Target, error) {
-	pid, cgroup := cmd.Flags().Changed("pid"), cmd.Flags().Changed("cgroup")
+func (f *targetFlags) target(cmd *cobra.Command, pid int) (perf.Target, error) {
+	cgroup := cmd.Flags().Changed("cgroup")
 	cpus, err := host.ParseCPUs(f.cpus)
 	var t perf.Target
 	switch {
 	case err != nil:
 		return nil, err
-	case pid && (cgroup || f.all):
+	case pid != 0 && (cgroup || f.all):
 		return nil, errors.New("-p does not go with -G or -a")
-	case pid && f.pid <= 0:
-		return nil, fmt.Errorf("-p %d: not a process id", f.pid)
 	case cgroup && f.cgroup == "":
 		return nil, errors.New(`-G needs a path; the root cgroup is "/"`)
-	case pid:
-		t = perf.Process(f.pid).FollowChildren(!f.noInherit)
+	case pid != 0:
+		t = perf.Process(pid).FollowChildren(!f.noInherit)
 	case cgroup: // perf wants -a beside -G, so people write both
 		t = perf.Cgroup(f.cgroup)
 	case f.all || len(cpus) > 0:
@@ -92,11 +104,15 @@ type workload struct {
 // begin returns the workload that the flags and arguments ask for. The caller
 // starts and closes it, on the same goroutine.
 func (f *targetFlags) begin(cmd *cobra.Command, args []string) (*workload, error) {
-	target, err := f.target(cmd)
+	pid, err := f.process(cmd)
 	if err != nil {
 		return nil, err
 	}
-	w := &workload{target: target, pid: f.pid, signals: make(chan os.Signal, 8), cancel: func() {}}
+	target, err := f.target(cmd, pid)
+	if err != nil {
+		return nil, err
+	}
+	w := &workload{target: target, pid: pid, signals: make(chan os.Signal, 8), cancel: func() {}}
 	switch {
 	case len(args) > 0:
 		err = f.wrap(w, args)

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -59,6 +60,16 @@ func nextLine(t *testing.T, r *bufio.Reader) string {
 		t.Fatal(err)
 	}
 	return line
+}
+
+// await polls until something holds. Its limit only turns a hang into a message.
+func await(t *testing.T, what string, holds func() bool) {
+	t.Helper()
+	for end := time.Now().Add(3 * time.Minute); !holds(); time.Sleep(20 * time.Millisecond) {
+		if time.Now().After(end) {
+			t.Fatalf("waited in vain for %s", what)
+		}
+	}
 }
 
 // keepBusy starts a build of busy, and returns once it computes.
@@ -130,6 +141,8 @@ func TestTargetFlagMistakes(t *testing.T) {
 		refuse(t, "nothing to measure", name)
 		refuse(t, "-p does not go with", name, "-p", "1", "-a")
 		refuse(t, "not a process id", name, "-p", "0")
+		refuse(t, "not a process id", name, "-p", "init")
+		refuse(t, "put several in a cgroup", name, "-p", "1,2")
 		refuse(t, "no such process", name, "-p", "2000000000")
 		refuse(t, "-G needs a path", name, "-G", "")
 		refuse(t, "CPU 9999 is offline", name, "-C", "9999")

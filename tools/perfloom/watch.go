@@ -169,7 +169,7 @@ func printHits(r *report, trap *perf.Trapper, sites *sites) error {
 			}
 		}
 		if errors.Is(err, io.EOF) {
-			return printDropped(r, trap)
+			return printLosses(r, trap, sites)
 		}
 		if err != nil {
 			return err
@@ -201,19 +201,35 @@ func (l watchLine) print(r *report) error {
 	return r.WriteByte('\n')
 }
 
-func printDropped(r *report, trap *perf.Trapper) error {
-	n, err := trap.Dropped()
-	if n == 0 || err != nil {
+type watchLosses struct {
+	Dropped uint64 `json:"dropped"`        // hits
+	Lost    uint64 `json:"lost,omitempty"` // side-band records
+}
+
+func printLosses(r *report, trap *perf.Trapper, sites *sites) error {
+	dropped, dropErr := trap.Dropped()
+	lost, lostErr := sites.sideBand.Lost()
+	if err := errors.Join(dropErr, lostErr); err != nil {
 		return err
 	}
-	if err := r.Flush(); err != nil { // the note comes after the hits
+	return watchLosses{dropped, lost}.print(r)
+}
+
+func (l watchLosses) print(r *report) error {
+	if l == (watchLosses{}) {
+		return nil
+	}
+	if err := r.Flush(); err != nil { // the notes come after the hits
 		return err
 	}
-	r.note("%d hits are missing: a thread blocked SIGTRAP, one instruction or system call made several, or the report fell behind", n)
+	if l.Dropped > 0 {
+		r.note("%d hits are missing: a thread blocked SIGTRAP, one instruction or system call made several, or the report fell behind", l.Dropped)
+	}
+	if l.Lost > 0 {
+		r.note("%d records of mappings and threads were lost, so code that was loaded meanwhile may have no name, or a wrong one", l.Lost)
+	}
 	if !r.json {
 		return nil
 	}
-	return r.object(struct {
-		Dropped uint64 `json:"dropped"`
-	}{n})
+	return r.object(l)
 }

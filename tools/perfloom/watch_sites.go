@@ -3,7 +3,11 @@
 package main
 
 import (
+	"cmp"
+	"context"
 	"runtime"
+	"sync"
+	"time"
 
 	"github.com/perfloom/perfloom/perf"
 	"github.com/perfloom/perfloom/perf/record"
@@ -15,25 +19,51 @@ import (
 type sites struct {
 	pid      int
 	sideBand *perf.Sampler
-	tracker  record.Tracker
 	resolver *symbol.Resolver
 	frames   []symbol.Frame
+	stop     context.CancelFunc
+	reading  sync.WaitGroup
+
+	mu       sync.Mutex // guards the next fields, and reading sideBand
+	tracker  record.Tracker
 	replaced bool // the command has called exec, so its hits belong to the mappings before that
+	err      error
 }
+
+// sideBandPause is about the time in which a thread that does nothing but map code fills a ring.
+const sideBandPause = 10 * time.Millisecond
 
 func followSites(resolver *symbol.Resolver, cmd *perf.Cmd) (*sites, error) {
-	s, err := perf.Sample(cmd.FollowChildren(false), perf.SampleOptions{Processes: true, UserFallback: true})
-	return &sites{pid: cmd.PID(), sideBand: s, resolver: resolver}, err
+	sideBand, err := perf.Sample(cmd.FollowChildren(false), perf.SampleOptions{Processes: true, UserFallback: true, RingSize: unprivilegedRing})
+	if err != nil {
+		return nil, err
+	}
+	ctx, stop := context.WithCancel(context.Background())
+	s := &sites{pid: cmd.PID(), sideBand: sideBand, resolver: resolver, stop: stop}
+	s.reading.Go(func() { s.keepUp(ctx) })
+	return s, nil
 }
 
-func (s *sites) close() { s.sideBand.Close() }
+// keepUp empties the rings while there are no hits, or the report is held up.
+func (s *sites) keepUp(ctx context.Context) {
+	for tick := time.Tick(sideBandPause); ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-tick:
+			s.mu.Lock()
+			s.catchUp()
+			s.mu.Unlock()
+		}
+	}
+}
 
-// of returns the frames at a hit's access, innermost first, or none if it has
-// no name. They are valid until the next call.
-func (s *sites) of(hit perf.Hit) ([]symbol.Frame, error) {
+// catchUp takes in the records so far. The caller holds the lock.
+func (s *sites) catchUp() {
 	for rec, err := range s.sideBand.Drain() {
 		if err != nil {
-			return nil, err
+			s.err = cmp.Or(s.err, err)
+			continue
 		}
 		if comm, ok := rec.(*record.Comm); ok && comm.Exec() && comm.Time != 0 {
 			s.replaced = true
@@ -42,16 +72,36 @@ func (s *sites) of(hit perf.Hit) ([]symbol.Frame, error) {
 			s.tracker.Update(rec)
 		}
 	}
+}
+
+func (s *sites) close() {
+	s.stop()
+	s.reading.Wait()
+	s.sideBand.Close()
+}
+
+// of returns the frames at a hit's access, innermost first, or none if it has
+// no name. They are valid until the next call.
+func (s *sites) of(hit perf.Hit) ([]symbol.Frame, error) {
 	pc := hit.PC
 	if runtime.GOARCH == "amd64" {
 		pc-- // it is past the access
 	}
-	m := s.tracker.Find(s.pid, record.ModeUser, pc)
-	if m == nil || hit.Async { // a late signal's PC is not the access's
-		return nil, nil
+	m, ok, err := s.mapping(pc)
+	if !ok || hit.Async { // a late signal's PC is not the access's
+		return nil, err
 	}
-	// An error only says why there is no name.
-	s.frames, _ = s.resolver.AppendFrames(s.frames[:0],
-		symbol.Mapping{PID: s.pid, Start: m.Start, End: m.End, Offset: m.Offset, Path: m.Path, BuildID: m.BuildID, Inode: m.Inode}, pc)
-	return s.frames, nil
+	s.frames, _ = s.resolver.AppendFrames(s.frames[:0], m, pc) // an error only says why there is no name
+	return s.frames, err
+}
+
+func (s *sites) mapping(pc uint64) (_ symbol.Mapping, ok bool, _ error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.catchUp()
+	m := s.tracker.Find(s.pid, record.ModeUser, pc)
+	if m == nil {
+		return symbol.Mapping{}, false, s.err
+	}
+	return symbol.Mapping{PID: s.pid, Start: m.Start, End: m.End, Offset: m.Offset, Path: m.Path, BuildID: m.BuildID, Inode: m.Inode}, true, s.err
 }
