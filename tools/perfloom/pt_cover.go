@@ -75,7 +75,7 @@ func countEdges(s *flowSource) *coverage {
 		if !span.Traces[0].Continues {
 			cov.Restart()
 		}
-		if count(span.Data); endsInLoss(span) {
+		if count(span.Data); endsInLoss(span.Traces) {
 			c.Lost++
 		}
 	}

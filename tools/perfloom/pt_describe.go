@@ -29,19 +29,29 @@ type instructionLine struct {
 	Text           string  `json:"text,omitzero"`
 }
 
-func (d *describer) describe(b *flow.Block, in flow.Instruction) instructionLine {
-	line := instructionLine{Addr: address(in.Addr), Size: in.Size, Class: in.Class.String()}
-	if d.symbols != nil {
-		if s, err := d.symbols.symbolAt(d.mappings, b.Space, in.Addr); err == nil {
-			line.Function, line.FunctionOffset = text(symbol.Demangle(s.Name)), new(in.Addr-s.Addr)
+func (d *describer) describe(b *flow.Block) []instructionLine {
+	var code []byte
+	if d.disassemble {
+		first, last := b.Instructions[0], b.Instructions[len(b.Instructions)-1]
+		code = make([]byte, last.Addr-first.Addr+uint64(last.Size))
+		n, _ := d.image.Read(b.Space, first.Addr, code) // the decoder has just read it
+		code = code[:n]
+	}
+	lines := make([]instructionLine, len(b.Instructions))
+	for i, in := range b.Instructions {
+		line := &lines[i]
+		*line = instructionLine{Addr: address(in.Addr), Size: in.Size, Class: in.Class.String()}
+		if d.symbols != nil {
+			if s, err := d.symbols.symbolAt(d.mappings, b.Space, in.Addr); err == nil {
+				line.Function, line.FunctionOffset = text(symbol.Demangle(s.Name)), new(in.Addr-s.Addr)
+			}
+		}
+		if d.disassemble {
+			n := min(int(in.Size), len(code))
+			line.Text, code = disassemble(code[:n], in.Addr, b.Mode), code[n:]
 		}
 	}
-	if d.disassemble {
-		code := make([]byte, in.Size)
-		n, _ := d.image.Read(b.Space, in.Addr, code) // the decoder has just read it
-		line.Text = disassemble(code[:n], in.Addr, b.Mode)
-	}
-	return line
+	return lines
 }
 
 // A namer looks for symbols in the file that the code came from.

@@ -61,10 +61,15 @@ func (f *flowFlags) run(r *report, name string) (err error) {
 		}
 		style.symbols = newNamer(source, f.code.recorded.Root)
 	}
-	out := newListingWriter(r, style)
-	defer out.tell(r)
 	if source.recorded == nil {
 		source.opts.Clock = f.clock
 	}
-	return out.list(source)
+	out := newListingWriter(r)
+	defer out.tell(r)
+	for l := range ahead(source.listings(style)) {
+		if err := out.write(l); err != nil {
+			return err
+		}
+	}
+	return nil
 }

@@ -156,3 +156,44 @@ func TestPTFlowNamesTheKernelThatRan(t *testing.T) {
 	kernel.Misc = uapi.PERF_RECORD_MISC_KERNEL
 	wantStart(t, "--vmlinux", vmlinux, saveRecording(t, enterAt(start+entry-text.Vaddr), perfdata.Features{}, kernel))
 }
+
+// Two programs take turns at one address, with blocks that differ only in their
+// text. A turn has enough of those to be shared among cores, and takes several batches.
+func TestPTFlowKeepsProgramsApart(t *testing.T) {
+	const blocks, rounds = 200, 400
+	programs := []struct{ code, text string }{{"\x90", "nop"}, {"\xf8", "clc"}}
+	var records []record.Record
+	for i, p := range programs {
+		code := strings.Repeat(p.code+"\xeb\x00", blocks) + "\x0f\x05" // jumps to the next block; a system call
+		records = append(records, mapCode(10+i, 0x1000, 0, saveTrace(t, []byte(code))))
+	}
+	var e pt.Encoder
+	var want, got strings.Builder
+	startTrace(&e)
+	for turn, start := 0, 0; turn < 4; turn, start = turn+1, e.Len() {
+		pid := 10 + turn%2
+		fmt.Fprintf(&want, "# thread %d/%[1]d  on cpu 0\n", pid)
+		var round strings.Builder
+		for addr := 0x1000; addr < 0x1000+3*blocks; addr += 3 {
+			fmt.Fprintf(&round, "%#x  %s\n%#x  jmp %#x\n", addr, programs[turn%2].text, addr+1, addr+3)
+		}
+		for range rounds {
+			e.TIPPGE(0x1000)
+			e.IP(pt.TIPPGD, 0, pt.Suppressed)
+			fmt.Fprintf(&want, "%s%#x  syscall\n", &round, 0x1000+3*blocks)
+		}
+		chunk := &record.Aux{Offset: uint64(start), Size: uint64(e.Len() - start)}
+		chunk.PID, chunk.TID = pid, pid
+		records = append(records, chunk)
+	}
+	file := saveRecording(t, e.Bytes(), perfdata.Features{}, records...)
+	for line := range strings.Lines(succeed(t, "pt", "flow", "-d", file).stdout) {
+		if !strings.HasPrefix(line, "# 0") { // an event
+			got.WriteString(line)
+		}
+	}
+	if got.String() != want.String() {
+		t.Errorf("got %d bytes, want %d; they start:\n%.200s", got.Len(), want.Len(), &got)
+	}
+	refuse(t, "no space left", "pt", "flow", "-o", "/dev/full", file)
+}

@@ -1,78 +1,100 @@
 package main
 
 import (
-	"encoding/json"
-	"fmt"
 	"math"
+	"runtime"
 	"slices"
-	"strings"
+	"sync"
 
 	"github.com/perfloom/perfloom/perf/record"
 	"github.com/perfloom/perfloom/pt/flow"
+	"github.com/perfloom/perfloom/pt/recording"
 )
 
-// A listingStyle says what a listing shows.
-type listingStyle struct {
-	describer
-	json, time bool
-}
-
-// A listing is the text of a stretch of flow. Programs loop, so it formats each
-// block once and keeps the order as numbers: the text itself can be thousands
-// of times the size of the trace.
+// A listing is the text of a stretch of flow. Programs loop, so it has the text of
+// each block once, and the order as numbers: the text itself can be thousands of
+// times the size of the trace.
 type listing struct {
-	listingStyle
 	steps  []uint32 // indexes of texts, timeStep or traceStep
-	texts  [][]byte
+	texts  [][]byte // shared with other listings
 	times  []uint64 // one for each timeStep
-	counts []int    // one for each traceStep: how many traces have begun
-	blocks map[blockKey]uint32
+	counts []int    // one for each traceStep: how many of traces have begun
 
-	starts []int64 // the offsets of a span's traces
-	begun  int     // how many of them the steps have reached
-
-	now    uint64
-	offset int64 // of the last step
-	result flow.Result
+	traces []recording.Trace // of the span; none in a raw trace
+	last   bool              // the span ends here
+	offset int64             // of the last step
+	result flow.Result       // of a decoder that has ended here
 }
 
 const (
 	timeStep  = math.MaxUint32
 	traceStep = timeStep - 1
-	maxTexts  = 1 << 18 // that a listing keeps after they were written
+	maxTexts  = 1 << 18 // that a lister keeps for later listings
 )
 
+// A lister makes the listings of a decoder.
+type lister struct {
+	listingStyle
+	listing // in the making
+
+	blocks  map[blockKey]uint32 // indexes of texts, for the current mappings
+	bySpace map[record.Space]map[blockKey]uint32
+	pending []func() []byte // the texts that are to follow texts
+
+	starts []int64 // the offsets of a span's traces
+	begun  int     // how many of them the steps have reached
+	now    uint64
+}
+
+// A blockKey has no padding, which makes it quick to hash.
 type blockKey struct {
-	addr  uint64
-	len   int
-	mode  flow.Mode
-	space flow.Space
+	addr      uint64
+	space     flow.Space
+	len, mode uint32
 }
 
-func newListing(style listingStyle, starts []int64) *listing {
-	return &listing{listingStyle: style, starts: starts, blocks: map[blockKey]uint32{}}
+func newLister(style listingStyle) *lister {
+	return &lister{listingStyle: style, bySpace: map[record.Space]map[blockKey]uint32{}}
 }
 
-// fill adds up to limit of d's steps, and reports whether d may have more.
-func (l *listing) fill(d *flow.Decoder, limit int) bool {
-	for range limit {
-		if !d.Next() {
-			l.result = d.Result()
-			l.result.First = append([]flow.Event(nil), l.result.First...)
-			return false
-		}
+// enter says that the next steps are of another span.
+func (l *lister) enter(mappings record.Space, starts []int64) {
+	l.mappings, l.starts, l.begun = mappings, starts, 0
+}
+
+// list returns the listing of up to limit of d's steps, and whether d may have more.
+func (l *lister) list(d *flow.Decoder, limit int) (_ *listing, more bool) {
+	if len(l.texts) > maxTexts {
+		l.texts = nil
+		clear(l.bySpace)
+	}
+	if l.blocks = l.bySpace[l.mappings]; l.blocks == nil {
+		l.blocks = map[blockKey]uint32{}
+	}
+	for ; limit > 0 && d.Next(); limit-- {
 		if b := d.Block(); b != nil {
 			l.reach(b.Offset, b.Time)
 			l.addBlock(b)
 		} else {
-			l.reach(d.Event().Offset, d.Event().Time)
-			l.addEvent(d.Event())
+			e := *d.Event()
+			l.reach(e.Offset, e.Time)
+			l.addText(func() []byte { return l.eventText(&e) })
 		}
 	}
-	return true
+	if more = limit == 0; !more {
+		l.result = d.Result()
+		l.result.First = slices.Clone(l.result.First)
+	}
+	if len(l.blocks) > 0 {
+		l.bySpace[l.mappings] = l.blocks
+	}
+	l.format()
+	made := l.listing
+	l.listing = listing{texts: l.texts, offset: l.offset}
+	return &made, more
 }
 
-func (l *listing) reach(offset int64, time uint64) {
+func (l *lister) reach(offset int64, time uint64) {
 	l.offset = offset
 	if l.begun < len(l.starts) && offset >= l.starts[l.begun] {
 		l.begun, _ = slices.BinarySearch(l.starts, offset+1)
@@ -83,98 +105,39 @@ func (l *listing) reach(offset int64, time uint64) {
 	}
 }
 
-// drain drops the steps, once they are written.
-func (l *listing) drain() {
-	if l.steps = l.steps[:0]; len(l.texts) > maxTexts {
-		l.forget()
-	}
-}
-
-func (l *listing) forget() {
-	l.texts, l.blocks = nil, map[blockKey]uint32{}
-}
-
-// enter says, after a drain, that the next steps are of another span.
-func (l *listing) enter(mappings record.Space, starts []int64) {
-	l.starts, l.begun = starts, 0
-	if mappings != l.mappings {
-		l.mappings = mappings
-		l.forget()
-	}
-}
-
-func (l *listing) addText(b []byte) uint32 {
-	i := uint32(len(l.texts))
-	l.steps, l.texts = append(l.steps, i), append(l.texts, b)
-	return i
-}
-
-// appendObject appends v, which cannot fail to marshal, as a line of JSON.
-func appendObject(b []byte, v any) []byte {
-	object, _ := json.Marshal(v)
-	return append(append(b, escapeJSON(object)...), '\n')
-}
-
-func (l *listing) addBlock(b *flow.Block) {
-	key := blockKey{b.Instructions[0].Addr, len(b.Instructions), b.Mode, b.Space}
+func (l *lister) addBlock(b *flow.Block) {
+	key := blockKey{b.Instructions[0].Addr, b.Space, uint32(len(b.Instructions)), uint32(b.Mode)}
 	if i, ok := l.blocks[key]; ok {
 		l.steps = append(l.steps, i)
 		return
 	}
-	var lines []byte
-	for _, in := range b.Instructions {
-		if line := l.describe(b, in); l.json {
-			lines = appendObject(lines, line)
-		} else {
-			lines = l.appendLine(lines, line)
+	kept := *b
+	l.blocks[key] = l.addText(func() []byte { return l.blockText(&kept) })
+}
+
+func (l *lister) addText(format func() []byte) uint32 {
+	i := uint32(len(l.texts) + len(l.pending))
+	l.steps, l.pending = append(l.steps, i), append(l.pending, format)
+	return i
+}
+
+// format makes the pending texts, on all cores if there are enough. It waits for
+// them, since they come from an image that the next span may change.
+func (l *lister) format() {
+	const minShare = 32
+	first := len(l.texts)
+	l.texts = append(l.texts, make([][]byte, len(l.pending))...)
+	shares := min(len(l.pending)/minShare+1, runtime.GOMAXPROCS(0))
+	formatShare := func(share int) {
+		for i := share; i < len(l.pending); i += shares {
+			l.texts[first+i] = l.pending[i]()
 		}
 	}
-	l.blocks[key] = l.addText(lines)
-}
-
-func (l *listing) appendLine(b []byte, in instructionLine) []byte {
-	line := in.Addr.String()
-	if l.symbols != nil {
-		place := "?"
-		if in.Function != "" {
-			place = fmt.Sprintf("%v+%#x", in.Function, *in.FunctionOffset)
-		}
-		line += fmt.Sprintf("  %-24s", place)
+	var others sync.WaitGroup
+	for share := 1; share < shares; share++ {
+		others.Go(func() { formatShare(share) })
 	}
-	return append(append(b, strings.TrimRight(line+"  "+in.Text, " ")...), '\n')
-}
-
-// An eventLine is a [flow.Event] in JSON.
-type eventLine struct {
-	Event  string                     `json:"event"`
-	Offset int64                      `json:"offset"`
-	IP     address                    `json:"ip,omitzero"`
-	Target address                    `json:"target,omitzero"`
-	Mode   string                     `json:"mode,omitzero"`
-	CR3    address                    `json:"cr3,omitzero"`
-	VMCS   address                    `json:"vmcs,omitzero"`
-	Packet map[string]json.RawMessage `json:"packet,omitzero"`
-	Cause  text                       `json:"cause,omitzero"`
-}
-
-func (l *listing) addEvent(e *flow.Event) {
-	if !l.json {
-		line := appendOffset([]byte("# "), e.Offset)
-		l.addText(append(append(line, printable(e.String())...), '\n'))
-		return
-	}
-	line := eventLine{Event: e.Kind.String(), Offset: e.Offset, IP: address(e.IP), Target: address(e.Target)}
-	switch e.Kind {
-	case flow.ModeChange:
-		line.Mode = e.Mode.String()
-	case flow.SpaceChange:
-		line.CR3, line.VMCS = address(e.Space.CR3), address(e.Space.VMCS)
-	case flow.Write, flow.Power, flow.Note:
-		object, _ := e.Packet.MarshalJSON()
-		_ = json.Unmarshal(object, &line.Packet) // it is an object
-		delete(line.Packet, "offset")            // only the event has the true one
-	case flow.Gap:
-		line.Cause = text(e.Err.Error())
-	}
-	l.addText(appendObject(nil, line))
+	formatShare(0)
+	others.Wait()
+	l.pending = l.pending[:0]
 }

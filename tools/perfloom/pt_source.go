@@ -153,8 +153,8 @@ func (s *flowSource) spans(yield func(recording.Span) bool) {
 	}
 }
 
-// endsInLoss reports whether trace is missing after a span.
-func endsInLoss(span recording.Span) bool { return span.Traces[len(span.Traces)-1].Lost }
+// endsInLoss reports whether trace is missing after those of a span.
+func endsInLoss(traces []recording.Trace) bool { return traces[len(traces)-1].Lost }
 
 func readRawTrace(in *input) ([]byte, error) {
 	content, err := in.seekable()
