@@ -2,7 +2,6 @@ package load
 
 import (
 	"fmt"
-	"io"
 	"runtime/metrics"
 	"time"
 
@@ -16,6 +15,7 @@ import (
 
 const (
 	maxNesting   = 64
+	maxClause    = 1 << 14 // characters
 	maxExpansion = 1 << 18 // tokens
 	maxMemory    = 256 << 20
 	maxTime      = 30 * time.Second
@@ -44,6 +44,22 @@ func checkNesting(f headers.File) error {
 	return nil
 }
 
+// A clauseMeter measures preprocessed text. The parser recurses for each operator
+// in a chain, and a comma or a semicolon ends that.
+type clauseMeter struct{ current, longest int }
+
+func (m *clauseMeter) Write(text []byte) (int, error) {
+	for _, c := range text {
+		if c == ',' || c == ';' {
+			m.current = 0
+		} else if c > ' ' {
+			m.current++
+			m.longest = max(m.longest, m.current)
+		}
+	}
+	return len(text), nil
+}
+
 // supervise runs the parser, and gives up on it if it panics or exceeds the limits.
 // It cannot be stopped, so after the latter the process should exit.
 func supervise(parse func(*cc.Config, []cc.Source) (*cc.AST, error), config *cc.Config, sources []cc.Source) (*cc.AST, error) {
@@ -59,8 +75,13 @@ func supervise(parse func(*cc.Config, []cc.Source) (*cc.AST, error), config *cc.
 			}
 		}()
 		// A fault in preprocessing would end the input early, trailer and all.
-		if err := cc.Preprocess(config, sources, io.Discard); err != nil {
+		var clauses clauseMeter
+		if err := cc.Preprocess(config, sources, &clauses); err != nil {
 			done <- result{nil, err}
+			return
+		}
+		if clauses.longest > maxClause {
+			done <- result{nil, fmt.Errorf("an expression is longer than the limit of %d characters", maxClause)}
 			return
 		}
 		ast, err := parse(config, sources)

@@ -3,8 +3,11 @@ package load
 import (
 	"os"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"testing"
+
+	"modernc.org/cc/v4"
 
 	"github.com/perfloom/perfloom/gen/internal/headers"
 )
@@ -46,5 +49,23 @@ struct perf_event_attr { unsigned type, size; };
 		if strings.Contains(err.Error(), entry) != stale {
 			t.Errorf("%q reported as stale: %v, want %v", entry, !stale, stale)
 		}
+	}
+}
+
+func TestSupervisorGivesUp(t *testing.T) {
+	abi, err := newABI(headers.Archs[0])
+	if err != nil {
+		t.Fatal(err)
+	}
+	greedy := func(*cc.Config, []cc.Source) (*cc.AST, error) {
+		hoard := make([]byte, 2*maxMemory)
+		defer runtime.KeepAlive(hoard)
+		runtime.GC() // which measures it
+		<-t.Context().Done()
+		return nil, t.Context().Err()
+	}
+	_, err = supervise(greedy, &cc.Config{ABI: abi}, []cc.Source{{Name: "empty.h", Value: "\n"}})
+	if err == nil || !strings.Contains(err.Error(), "did not finish within the limits") {
+		t.Errorf("got %v, want the limits", err)
 	}
 }
