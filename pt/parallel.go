@@ -11,11 +11,12 @@ import (
 const (
 	defaultPieceSize = 1 << 20
 	minPieceSize     = 256
+	maxPieceSize     = 256 << 20
 )
 
-// Parallel cuts the rest of d's input into pieces of about size bytes, or 1 MiB
-// if size is 0. It calls work on several pieces at once, to use all cores, and
-// yields the results in the order of the trace.
+// Parallel cuts the rest of d's input into pieces of about size bytes, up to
+// 256 MiB, or of 1 MiB if size is 0. It calls work on several pieces at once, to
+// use all cores, and yields the results in the order of the trace.
 //
 // Taken together, the pieces give the packets, errors and skipped bytes that d
 // would have given, even if the trace is damaged. A piece has d's options, and
@@ -26,7 +27,7 @@ const (
 // goroutine. At most 2×GOMAXPROCS pieces are in memory. Calls of work have
 // returned when the loop ends; d must then be reset before it is used again.
 func Parallel[T any](d *Decoder, size int, work func(piece *Decoder) T) iter.Seq[T] {
-	size = max(cmp.Or(size, defaultPieceSize), minPieceSize)
+	size = min(max(cmp.Or(size, defaultPieceSize), minPieceSize), maxPieceSize)
 	return func(yield func(T) bool) {
 		jobs := make([]job[T], 2*runtime.GOMAXPROCS(0))
 		defer func() {

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"io"
+	"math"
 	"runtime"
 	"slices"
 	"sync/atomic"
@@ -82,5 +83,14 @@ func TestParallelReadError(t *testing.T) {
 	}))
 	if last := len(errs) - 1; errors.Join(errs[:last]...) != nil || !errors.Is(errs[last], broken) {
 		t.Errorf("errors of the pieces: %v", errs)
+	}
+}
+
+func TestParallelWithHugePieces(t *testing.T) {
+	trace := slices.Concat(psb, bytes.Repeat([]byte{0x59, 0x01}, 100))
+	for n := range pt.Parallel(pt.NewDecoder(trace, pt.At(1)), math.MaxInt, countPackets) {
+		if n != 101 {
+			t.Fatalf("a piece has %d packets, want all 101", n)
+		}
 	}
 }
