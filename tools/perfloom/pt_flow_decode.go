@@ -100,7 +100,7 @@ func ahead[T any](seq iter.Seq[T]) iter.Seq[T] {
 			}
 		}
 		close(stop)
-		for range values { //nolint:revive // it waits for the goroutine
+		for range values { // until the goroutine has ended
 		}
 	}
 }
