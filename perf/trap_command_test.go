@@ -109,7 +109,7 @@ func TestTrapCommandOnBreakpointAndClock(t *testing.T) {
 	}
 
 	endless := holdStores(t, "2", "9000000000000000000")
-	trap = openTrap(t, endless, perf.TrapOptions{Data: 3}, event.CPUClock)
+	trap = openTrap(t, endless, perf.TrapOptions{Data: 3, Period: slowPeriod}, event.CPUClock)
 	if err := endless.Start(); err != nil {
 		t.Fatal(err)
 	}

@@ -40,6 +40,21 @@ func storeWordTimes(i, times int) {
 	}
 }
 
+// slowPeriod is a clock's period that leaves a thread time between its traps, even under emulation.
+const slowPeriod = 10_000_000
+
+// whileBlocked runs f on one thread, which blocks a signal.
+func whileBlocked(t *testing.T, sig unix.Signal, f func()) {
+	t.Helper()
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	var set unix.Sigset_t
+	set.Val[0] = 1 << (sig - 1)
+	check(t, unix.PthreadSigmask(unix.SIG_BLOCK, &set, nil))
+	f()
+	check(t, unix.PthreadSigmask(unix.SIG_UNBLOCK, &set, nil))
+}
+
 func openTrap(t *testing.T, target perf.Target, opts perf.TrapOptions, events ...event.Event) *perf.Trapper {
 	t.Helper()
 	trap, err := perf.Trap(target, opts, events...)
@@ -171,10 +186,14 @@ func TestTrapSparesChildrenOnTheirWayToExec(t *testing.T) {
 func TestTrapOnClockOverflow(t *testing.T) {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
-	trap := openTrap(t, perf.CurrentThread(), perf.TrapOptions{Data: 9}, event.TaskClock)
+	trap := openTrap(t, perf.CurrentThread(), perf.TrapOptions{Data: 9, Disabled: true}, event.TaskClock)
+	if period := trap.Events()[0].Attr.SamplePeriod; period != 1_000_000 {
+		t.Errorf("the default period is %d", period)
+	}
+	check(t, errors.Join(trap.SetPeriod(slowPeriod), trap.Enable()))
 	var hits []perf.Hit
 	for len(hits) < 20 {
-		storeWordTimes(1, 100_000)
+		storeWordTimes(1, 1_000_000)
 		hits = append(hits, hitsSoFar(t, trap)...)
 	}
 	inLoop := 0
@@ -195,7 +214,8 @@ func TestTrapOnBreakpoint(t *testing.T) {
 	f := storeWord
 	entry := uint64(**(**uintptr)(unsafe.Pointer(&f)))
 	trap := openTrap(t, perf.Self(), perf.TrapOptions{}, event.Breakpoint(entry))
-	storeWordTimes(1, 3)
+	// SIGURG is how the runtime preempts, and a goroutine that resumes at the breakpoint hits it again.
+	whileBlocked(t, unix.SIGURG, func() { storeWordTimes(1, 3) })
 	if hit := wantHits(t, trap, 3, 0)[0]; hit.PC != entry || hit.Addr != entry {
 		t.Errorf("hit %+v, want %#x as PC and address", hit, entry)
 	}
@@ -248,13 +268,7 @@ func TestTrapCountsMergedSignals(t *testing.T) {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	trap := openTrap(t, perf.CurrentThread(), perf.TrapOptions{}, wordWatchpoint(0))
-	var set unix.Sigset_t
-	set.Val[0] = 1 << (unix.SIGTRAP - 1)
-	blockErr := unix.PthreadSigmask(unix.SIG_BLOCK, &set, nil)
-	storeWordTimes(0, 6)
-	if err := errors.Join(blockErr, unix.PthreadSigmask(unix.SIG_UNBLOCK, &set, nil)); err != nil {
-		t.Fatal(err)
-	}
+	whileBlocked(t, unix.SIGTRAP, func() { storeWordTimes(0, 6) })
 	if hit := wantHits(t, trap, 1, 5)[0]; !hit.Async {
 		t.Errorf("hit %+v is not marked as late", hit)
 	}
@@ -273,12 +287,12 @@ func TestTrapAsOrdinaryUser(t *testing.T) {
 }
 
 func TestOtherSIGTRAPsStayFatal(t *testing.T) {
+	// It stays disabled, or the kernel might merge one of its signals with the breakpoint's.
+	openTrap(t, perf.Self(), perf.TrapOptions{Disabled: true}, event.TaskClock)
 	if os.Getenv("PERFLOOM_BREAK") != "" {
-		openTrap(t, perf.Self(), perf.TrapOptions{}, event.TaskClock)
 		runtime.Breakpoint()
 		return
 	}
-	openTrap(t, perf.Self(), perf.TrapOptions{Disabled: true}, event.TaskClock)
 	cmd := exec.Command("/proc/self/exe", "-test.run=^"+t.Name()+"$")
 	cmd.Env = append(os.Environ(), "PERFLOOM_BREAK=1")
 	if out, err := cmd.CombinedOutput(); err == nil || !strings.HasPrefix(string(out), "SIGTRAP: trace trap") {

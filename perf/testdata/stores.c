@@ -24,6 +24,9 @@ static void *worker(void *unused) {
 
 static void on_signal(int sig) { handled = sig; }
 
+// A periodic timer would leave no time for anything else where a signal takes a period to deliver.
+static void on_alarm(int sig) { setitimer(ITIMER_REAL, &(struct itimerval){.it_value = {0, 1000}}, NULL); }
+
 int main(int argc, char **argv) {
 	int threads = atoi(argv[1]);
 	const char *mode = argc > 3 ? argv[3] : "";
@@ -38,8 +41,8 @@ int main(int argc, char **argv) {
 	} else if (!strcmp(mode, "stop")) {
 		raise(SIGSTOP);
 	} else if (!strcmp(mode, "timer")) {
-		signal(SIGALRM, on_signal);
-		setitimer(ITIMER_REAL, &(struct itimerval){{0, 1000}, {0, 1000}}, NULL);
+		signal(SIGALRM, on_alarm);
+		raise(SIGALRM);
 	} else if (!strcmp(mode, "fork")) { // a child's stores must not kill it
 		int status;
 		if (fork() == 0) return worker(NULL), 0;
