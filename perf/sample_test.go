@@ -230,11 +230,17 @@ func TestFaultFoundAsALoopEndsIsKeptForTheNext(t *testing.T) {
 	check(t, errors.Join(errs[1:]...))
 }
 
+// allowedFrequency returns hertz, or the kernel's limit if that is less. The
+// kernel lowers it, as far as its tick rate, when anybody's hardware samples prove slow.
+func allowedFrequency(t *testing.T, hertz int) uint64 {
+	return uint64(min(hertz, kernelSetting(t, "perf_event_max_sample_rate")))
+}
+
 // The plainest use: a running process, a frequency, and one kind of side-band record.
 func TestRunningProcessWithNamespaces(t *testing.T) {
 	testenv.Root(t)
 	w := holdWork(t, "pause child=1 spin=100").runToPause()
-	s := openSampler(t, perf.Process(w.PID()), perf.SampleOptions{Frequency: 999, Namespaces: true}, event.CPUClock)
+	s := openSampler(t, perf.Process(w.PID()), perf.SampleOptions{Frequency: allowedFrequency(t, 999), Namespaces: true}, event.CPUClock)
 	w.resume()
 	var sampled, forked bool
 	for rec, err := range s.Records(t.Context()) {
@@ -322,8 +328,8 @@ func TestPeriodIsKeptAndChanged(t *testing.T) {
 }
 
 func TestFrequencyIsKeptAndChanged(t *testing.T) {
-	w := holdWork(t, "spin=100 pause spin=200")
-	s := openSampler(t, perf.Thread(w.PID()), perf.SampleOptions{Frequency: 500}, clock)
+	w := holdWork(t, "spin=200 pause spin=400")
+	s := openSampler(t, perf.Thread(w.PID()), perf.SampleOptions{Frequency: 100}, clock)
 	ran := openCounter(t, perf.Thread(w.PID()), perf.CountOptions{}, clock)
 	// A busy machine loses timer interrupts, but never adds any.
 	wantPeriod := func(want time.Duration) {
@@ -334,15 +340,15 @@ func TestFrequencyIsKeptAndChanged(t *testing.T) {
 		}
 	}
 	w.runToPause()
-	wantPeriod(2 * time.Millisecond)
-	check(t, s.SetFrequency(50))
+	wantPeriod(10 * time.Millisecond)
+	check(t, s.SetFrequency(25))
 	check(t, ran.Reset())
 	w.finish()
-	wantPeriod(20 * time.Millisecond)
+	wantPeriod(40 * time.Millisecond)
 }
 
 func TestLeaderSamplesItsGroup(t *testing.T) {
-	w := holdWork(t, "tick=1 fault=50 tick=1")
+	w := holdWork(t, "fault=1 tick=1 fault=50 tick=1") // the first brings the code in
 	s := openSampler(t, perf.Thread(w.PID()), perf.SampleOptions{Fields: uapi.PERF_SAMPLE_READ}, event.Group(tick, faults)...)
 	check(t, w.Run())
 	samples := only[*record.Sample](collect(t, s.Records(t.Context())))

@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"runtime"
+	"runtime/debug"
 	"strconv"
 	"strings"
 	"syscall"
@@ -244,12 +245,17 @@ func twoCPUs(t *testing.T) (a, b int) {
 	return cpus[0], cpus[1]
 }
 
-// lockThread keeps the test on one thread, and returns it as a target.
+// lockThread keeps the test on one thread, and returns it as a target. The
+// garbage collector rests meanwhile, since its page faults could land there.
 func lockThread(t *testing.T) perf.Target {
 	t.Helper()
 	needPerf(t)
 	runtime.LockOSThread()
-	t.Cleanup(runtime.UnlockOSThread)
+	percent := debug.SetGCPercent(-1)
+	t.Cleanup(func() {
+		debug.SetGCPercent(percent)
+		runtime.UnlockOSThread()
+	})
 	return perf.CurrentThread()
 }
 

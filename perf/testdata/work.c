@@ -11,6 +11,7 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
@@ -36,16 +37,28 @@ __attribute__((noinline)) void *tick(void *n) {
 	return NULL;
 }
 
+// spin runs through that many milliseconds of CPU time. A stall of a virtual
+// CPU may pass for CPU time too, and counts as one.
 __attribute__((noinline)) void spin(long ms) {
-	struct timespec t;
-	long start = -1, now;
-	do {
+	for (long last = -1; ms >= 0;) {
+		struct timespec t;
 		for (volatile int i = 0; i < 100000; i++)
 			;
 		clock_gettime(CLOCK_THREAD_CPUTIME_ID, &t);
-		now = t.tv_sec * 1000 + t.tv_nsec / 1000000;
-		start = start < 0 ? now : start;
-	} while (now - start < ms);
+		long now = t.tv_sec * 1000 + t.tv_nsec / 1000000;
+		ms -= now != last;
+		last = now;
+	}
+}
+
+// nap leaves the CPU, which a sleep does not if its time is up before it begins.
+static void nap(void) {
+	struct rusage before, after;
+	getrusage(RUSAGE_THREAD, &before);
+	do {
+		usleep(1000);
+		getrusage(RUSAGE_THREAD, &after);
+	} while (after.ru_nvcsw == before.ru_nvcsw);
 }
 
 static void *park(void *unused) {
@@ -107,7 +120,7 @@ static void *run(void *args) {
 			for (volatile long i = 0; i < n; i++)
 				;
 		} else if (IS("nap")) {
-			usleep(1000);
+			nap();
 		} else if (IS("getppid=")) {
 			while (n--)
 				syscall(SYS_getppid);
