@@ -19,7 +19,8 @@ import (
 	"github.com/perfloom/perfloom/perf/record"
 )
 
-var userOptions = perf.SampleOptions{Frequency: 2000, Callchain: true, Processes: true, BuildIDs: true}
+// userOptions has a period, since the kernel may at any time lower its limit for frequencies.
+var userOptions = perf.SampleOptions{Period: 500_000, Callchain: true, Processes: true, BuildIDs: true}
 
 func sampleEvent(t *testing.T, target perf.Target, opts perf.SampleOptions, e event.Event) *perf.Sampler {
 	t.Helper()
@@ -149,12 +150,18 @@ func TestOrdinaryUser(t *testing.T) {
 	}
 	s := sampleUser(t, perf.Self(), userOptions)
 	b := NewBuilder(s.Events(), Options{})
-	for b.draft.Samples < 100 {
+	// The first samples are mostly those of the Builder, which reads this program's symbols.
+	var text string
+	for samples := uint64(0); !strings.Contains(text, "runtime.gcBgMarkWorker"); {
+		if samples > 20_000 {
+			t.Fatalf("a busy garbage collector is in none of %d samples; the last are:\n%s", samples, text)
+		}
+		for range 10 {
+			runtime.GC()
+		}
 		addAll(t, b, s.Drain())
-		runtime.GC()
-	}
-	if text := folded(t, b.Take(), ""); !strings.Contains(text, "runtime.gcBgMarkWorker") {
-		t.Errorf("a busy garbage collector is not in:\n%s", text)
+		p := b.Take()
+		text, samples = folded(t, p, ""), samples+p.Samples
 	}
 }
 

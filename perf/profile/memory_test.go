@@ -11,11 +11,11 @@ import (
 	"github.com/perfloom/perfloom/perf/record"
 )
 
-func heap() uint64 {
+func heap() int64 {
 	var stats runtime.MemStats
 	runtime.GC()
 	runtime.ReadMemStats(&stats)
-	return stats.HeapAlloc
+	return int64(stats.HeapAlloc)
 }
 
 func TestOneProfileIsBounded(t *testing.T) {
@@ -38,7 +38,7 @@ func TestOneProfileIsBounded(t *testing.T) {
 func TestMemoryStaysLevel(t *testing.T) {
 	b := NewBuilder(clock, machine(t, map[string]string{"proc/1/status": ""}))
 	b.Add(execs(1, "init"))
-	var level uint64
+	var level int64
 	for round := range 24 {
 		for i := range 2000 {
 			pid := 2 + 2000*round + i

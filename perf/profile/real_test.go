@@ -132,7 +132,8 @@ func TestAgreesWithPerfReport(t *testing.T) {
 
 func TestRebuiltAndCut(t *testing.T) {
 	binary := testenv.CProgram(t, "testdata/hot.c")
-	file := perfRecord(t, "-e", "cpu-clock:u", "-g", binary, "100")
+	// With a ring for each CPU, the mappings could be in the half that is cut off.
+	file := perfRecord(t, "--per-thread", "-e", "cpu-clock:u", "-g", binary, "100")
 	whole, err := os.ReadFile(file)
 	if err != nil {
 		t.Fatal(err)
@@ -175,7 +176,7 @@ func TestForkingShell(t *testing.T) {
 func TestLostSamplesAreCounted(t *testing.T) {
 	opts := userOptions
 	opts.RingSize = os.Getpagesize()
-	cmd, err := perf.Command(exec.Command(testenv.CProgram(t, "testdata/hot.c"), "100"))
+	cmd, err := perf.Command(exec.Command(testenv.CProgram(t, "testdata/hot.c"), "600"))
 	if err != nil {
 		t.Fatal(err)
 	}
