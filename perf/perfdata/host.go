@@ -32,7 +32,7 @@ func hostFeatures(proc, sys fs.FS) Features {
 	f := Features{
 		OSRelease: readText(proc, "sys/kernel/osrelease"),
 		Arch:      cmp.Or(readText(proc, "sys/kernel/arch"), machines[runtime.GOARCH], runtime.GOARCH),
-		CPUDesc:   field(cpuinfo, "model name"),
+		CPUDesc:   strings.Join(strings.Fields(field(cpuinfo, "model name")), " "), // some CPUs pad it, and perf does not
 		PMUs:      make(map[string]uint32),
 	}
 	if vendor := field(cpuinfo, "vendor_id"); vendor != "" {
