@@ -306,19 +306,22 @@ func TestTimeOrder(t *testing.T) {
 }
 
 func TestMemoryIsBounded(t *testing.T) {
-	held := func(b []byte, o ReadOptions) int64 {
-		var before, after runtime.MemStats
+	heap := func() int64 {
 		runtime.GC()
-		runtime.ReadMemStats(&before)
+		runtime.GC() // what a sync.Pool holds outlives one
+		var stats runtime.MemStats
+		runtime.ReadMemStats(&stats)
+		return int64(stats.HeapAlloc)
+	}
+	held := func(b []byte, o ReadOptions) int64 {
+		before := heap()
 		r, err := NewReader(bytes.NewReader(b), o)
 		must(t, err)
 		for _, err := range r.Records() {
 			must(t, err)
 		}
-		runtime.GC()
-		runtime.ReadMemStats(&after)
-		runtime.KeepAlive(r) // its buffers never shrink
-		return int64(after.HeapAlloc - before.HeapAlloc)
+		defer runtime.KeepAlive(r) // its buffers never shrink
+		return heap() - before
 	}
 	for _, mark := range []bool{true, false} {
 		rng := rand.New(rand.NewPCG(9, 10))

@@ -43,7 +43,7 @@ func TestSideBand(t *testing.T) {
 			*h = Header{Misc: tc.misc, Fields: idFields, SampleID: trailerID}
 			b := raw(typ, tc.misc, tc.body, trailer)
 			checkBothWays(t, withID, b, tc.want)
-			if n := testing.AllocsPerRun(10, func() { withID.Decode(b) }); n != 0 { //nolint:errcheck // checked above
+			if n := testing.AllocsPerRun(100, func() { withID.Decode(b) }); n != 0 { //nolint:errcheck // checked above
 				t.Errorf("Decode allocates %v times", n)
 			}
 
@@ -96,7 +96,7 @@ func TestSample(t *testing.T) {
 		c := codec(attr(want.Fields))
 		checkBothWays(t, c, b, want)
 		checkPeeks(t, c, b, &want.Header)
-		if n := testing.AllocsPerRun(2, func() { c.Decode(b) }); n != 0 { //nolint:errcheck // checked above
+		if n := testing.AllocsPerRun(100, func() { c.Decode(b) }); n != 0 { //nolint:errcheck // checked above
 			t.Fatalf("%v: Decode allocates %v times", f, n)
 		}
 		want.Extra = []byte("a field of 2040.")
@@ -182,7 +182,7 @@ func TestCounts(t *testing.T) {
 		if err := got.Decode(tc.format, b); err != nil || !cmp.Equal(got, tc.want) {
 			t.Errorf("%v: got %v, %v; want %v", tc.format, got, err, tc.want)
 		}
-		if n := testing.AllocsPerRun(5, func() { got.Decode(tc.format, b) }); n != 0 { //nolint:errcheck // checked above
+		if n := testing.AllocsPerRun(100, func() { got.Decode(tc.format, b) }); n != 0 { //nolint:errcheck // checked above
 			t.Errorf("%v: Decode allocates %v times", tc.format, n)
 		}
 		if err := got.Decode(tc.format, b[:len(b)-1]); !errors.Is(err, ErrMalformed) {
