@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"strings"
 
 	"github.com/klauspost/compress/zstd"
 )
@@ -60,7 +61,7 @@ func (in *input) attach(file *os.File) error {
 	metered := &meteredFile{file, meter}
 	in.Reader = bufio.NewReaderSize(metered, 64<<10)
 
-	magic, err := in.Peek(4)
+	magic, err := in.Peek(longestMagic)
 	switch {
 	case err != nil && !errors.Is(err, io.EOF):
 		return err
@@ -70,17 +71,34 @@ func (in *input) attach(file *os.File) error {
 			return err
 		}
 		in.Reader = bufio.NewReaderSize(decompressed{z, "gzip"}, 64<<10)
-	case bytes.HasPrefix(magic, []byte("\x28\xb5\x2f\xfd")):
+	case bytes.HasPrefix(magic, []byte("\x28\xb5\x2f\xfd")), bytes.HasPrefix(magic, []byte("\x50\x2a\x4d\x18")): // pzstd starts with a frame to skip
 		z, err := zstd.NewReader(in.Reader, zstd.WithDecoderMaxWindow(maxZstdWindow), zstd.WithDecoderConcurrency(1))
 		if err != nil {
 			return err
 		}
 		in.closers = append(in.closers, z.IOReadCloser().Close)
 		in.Reader = bufio.NewReaderSize(decompressed{z, "zstd"}, 64<<10)
+	case otherPacking(magic) != "":
+		return fmt.Errorf("is packed with %s; unpack it first, since only gzip and zstd are read", otherPacking(magic))
 	case info.Mode().IsRegular():
 		in.plain = io.NewSectionReader(metered, 0, info.Size())
 	}
 	return nil
+}
+
+const longestMagic = 10
+
+// otherPacking names the format of a packed file that cannot be read, or returns "".
+func otherPacking(magic []byte) string {
+	switch s := string(magic); {
+	case strings.HasPrefix(s, "\xfd7zXZ\x00"):
+		return "xz"
+	case strings.HasPrefix(s, "BZh") && strings.HasSuffix(s, "1AY&SY"):
+		return "bzip2"
+	case strings.HasPrefix(s, "PK\x03\x04"):
+		return "zip"
+	}
+	return ""
 }
 
 // seekable returns the content for random access. A pipe or a compressed file
@@ -139,7 +157,9 @@ type decompressed struct {
 
 func (d decompressed) Read(p []byte) (int, error) {
 	n, err := d.r.Read(p)
-	if err != nil && !errors.Is(err, io.EOF) {
+	if errors.Is(err, zstd.ErrWindowSizeExceeded) {
+		err = fmt.Errorf("the zstd window is above the limit of %d MiB; unpack the file with zstd -d --long=31", maxZstdWindow>>20)
+	} else if err != nil && !errors.Is(err, io.EOF) {
 		err = fmt.Errorf("damaged or cut %s data: %w", d.format, err)
 	}
 	return n, err

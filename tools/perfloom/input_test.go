@@ -7,9 +7,11 @@ import (
 	"compress/gzip"
 	"errors"
 	"os"
+	"os/exec"
 	"strings"
 	"testing"
 
+	"github.com/perfloom/perfloom/internal/testenv"
 	"github.com/perfloom/perfloom/perf/record"
 )
 
@@ -31,6 +33,23 @@ func TestReportNeverReplacesTheInput(t *testing.T) {
 		if got := string(readTrace(t, path)); got != content {
 			t.Errorf("%s left %q", command, got)
 		}
+	}
+}
+
+func TestPackedInputs(t *testing.T) {
+	plain := everyRecordFile(t)
+	pack := func(tool string, args ...string) string {
+		cmd := exec.Command(testenv.Tool(t, tool), args...)
+		cmd.Stdin = bytes.NewReader(readTrace(t, plain))
+		return saveTrace(t, []byte(outcomeOf(t, cmd).stdout))
+	}
+	if got, want := succeed(t, "dump", pack("pzstd", "-c")), succeed(t, "dump", plain); got != want {
+		t.Errorf("from pzstd: %+v", got)
+	}
+	refuse(t, "limit of 128 MiB", "dump", pack("zstd", "--long=28", "-c"))
+	// These are how the tools' files start.
+	for format, start := range map[string]string{"xz": "\xfd7zXZ\x00\x00\x04", "bzip2": "BZh91AY&SY", "zip": "PK\x03\x04\x14\x00"} {
+		refuse(t, "packed with "+format, "dump", saveTrace(t, []byte(start+"and so on")))
 	}
 }
 

@@ -83,5 +83,6 @@ func objects[T any](t *testing.T, report string) []T {
 func TestMistypedCommands(t *testing.T) {
 	refuse(t, `did you mean "pt"?`, "ptt")
 	refuse(t, "see 'perfloom pt --help'", "pt", "zzzzzz")
+	refuse(t, `takes one file, or - for standard input, but got ["my" "file"]`, "dump", "my", "file")
 	refuse(t, "unknown flag: --zzz; see 'perfloom --help'", "--zzz")
 }

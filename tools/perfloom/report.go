@@ -27,8 +27,8 @@ func (f *reportFlags) add(cmd *cobra.Command) {
 
 // oneInput checks the arguments of a command that reads one file, which the report must not replace.
 func (f *reportFlags) oneInput(cmd *cobra.Command, args []string) error {
-	if err := cobra.ExactArgs(1)(cmd, args); err != nil {
-		return err
+	if len(args) != 1 {
+		return fmt.Errorf("'%s' takes one file, or - for standard input, but got %q", cmd.CommandPath(), args)
 	}
 	in, _ := os.Stat(args[0]) // whoever opens it reports the error
 	if args[0] == "-" {

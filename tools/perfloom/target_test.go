@@ -137,6 +137,7 @@ func TestClosedOutputLeavesNoCommandBehind(t *testing.T) {
 
 func TestTargetFlagMistakes(t *testing.T) {
 	needEvents(t)
+	refuse(t, `"-I, --interval-print" flag: want a whole number`, "stat", "-I", "1s")
 	for _, name := range []string{"stat", "record"} {
 		refuse(t, "nothing to measure", name)
 		refuse(t, "-p does not go with", name, "-p", "1", "-a")
