@@ -140,26 +140,8 @@ func startGPUUser(t *testing.T, user, library string) (pid string, stdin io.Clos
 	if err != nil {
 		t.Fatal(err)
 	}
-	startForLine(t, cmd)
+	nextLine(t, launch(t, cmd))
 	return strconv.Itoa(cmd.Process.Pid), stdin
-}
-
-// startForLine starts a command, and waits for the first line of its output.
-func startForLine(t *testing.T, cmd *exec.Cmd) (line string, rest io.Reader) {
-	t.Helper()
-	stdout, err := cmd.StdoutPipe()
-	if err == nil {
-		err = cmd.Start()
-	}
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(func() { _, _ = cmd.Process.Kill(), cmd.Wait() }) // it may have been reaped
-	r := bufio.NewReader(stdout)
-	if line, err = r.ReadString('\n'); err != nil {
-		t.Fatal(err)
-	}
-	return line, r
 }
 
 // The first event must come while gpu runs, and the table when it is told to
@@ -181,8 +163,8 @@ func TestGPURunningTargets(t *testing.T) {
 	}
 	for _, target := range targets {
 		cmd := perfloomCommand(t, append([]string{"gpu"}, target...)...)
-		line, rest := startForLine(t, cmd)
-		if !strings.HasSuffix(line, " load "+library+" (already loaded) [abababababab]\n") {
+		rest := launch(t, cmd)
+		if line := nextLine(t, rest); !strings.HasSuffix(line, " load "+library+" (already loaded) [abababababab]\n") {
 			t.Errorf("gpu %s starts with %q", target, line)
 		}
 		var err error
