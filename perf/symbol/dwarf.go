@@ -37,6 +37,8 @@ type call struct {
 	file, line uint32 // of the call site
 }
 
+const callCost = 24
+
 // loadDebugInfo reads the DWARF of e. shared, if not nil, is the file to which
 // dwz moved what e has in common with other files.
 func loadDebugInfo(e, shared *elfFile, mem *budget, warn func(error)) (*debugInfo, error) {
@@ -55,20 +57,35 @@ func loadDebugInfo(e, shared *elfFile, mem *budget, warn func(error)) (*debugInf
 		}
 	}
 	var spans []span
+	var largest budget
 	for i := range f.units {
 		u := &f.units[i]
+		largest = max(largest, u.indexSize())
 		if spans, err = u.appendSpans(spans, &u.root, -i, d.minAddr, &left); err != nil {
 			return nil, err
 		}
 	}
 	d.byAddr = newIndex(spans)
 
+	// There is room for the largest unit's index, and for a fair share of the others'.
 	size := *mem - left
 	tables := budget(len(f.line) + len(f.ranges) + len(f.rangeLists) + len(f.abbrev))
-	d.room = min(256<<10+size+16*tables, 32<<20+size/2, left)
+	d.room = min(largest+min(256<<10+size+16*tables, 32<<20+size/2), left)
 	*mem = left - d.room
 	d.forget()
 	return d, nil
+}
+
+// indexSize returns what a unit's index takes if the unit is as dense as tools
+// make them: a function in every 15 bytes of entries, and a row in every byte of lines.
+func (u *unit) indexSize() budget {
+	size := budget(u.end-u.start) * (callCost + spanCost) / 15
+	if u.root.lines.class != classNone {
+		section := at(u.file.line, u.root.lines.n, u.file.big)
+		lines, _, _ := cutUnit(&section) // indexUnit reports the damage
+		size += budget(len(lines.b)) * rowCost
+	}
+	return size
 }
 
 func (d *debugInfo) forget() {
@@ -136,7 +153,7 @@ func (d *debugInfo) framesIn(dst []Frame, u *unit, addr uint64) (_ []Frame, err 
 }
 
 func (d *debugInfo) indexUnit(u *unit) (*unitIndex, error) {
-	const callCost, levelCost = 24, 8
+	const levelCost = 8
 	x := new(unitIndex)
 	if err := x.lines.parse(u, d.minAddr, &d.left); err != nil {
 		return nil, err

@@ -4,6 +4,7 @@ package symbol
 
 import (
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -134,6 +135,22 @@ func TestNamesOnly(t *testing.T) {
 	}
 	if !errors.Is(warning, errTooLarge) {
 		t.Errorf("warning: %v", warning)
+	}
+}
+
+// The index of tiny functions is several times as large as their DWARF.
+func TestOneDenseUnit(t *testing.T) {
+	const n = 20_000
+	var source strings.Builder
+	for i := range n {
+		fmt.Fprintf(&source, ".type f%d,@function; f%[1]d: nop\nnop\nret; .size f%[1]d,3\n", i)
+	}
+	dir := t.TempDir()
+	writeFiles(t, dir, map[string]string{"dense.s": source.String()})
+	f := open(t, build(t, "gcc -g -shared -nostdlib "+dir+"/dense.s"), Options{})
+	last := fmt.Sprint("f", n-1)
+	if got := f.AppendFrames(nil, lookup(t, f, last).Addr+2); len(got) != 1 || got[0].Function != last || got[0].Line != 3*n {
+		t.Errorf("got %v, want line %d in %s", got, 3*n, last)
 	}
 }
 
