@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
 	"strconv"
 	"strings"
 )
@@ -32,11 +31,20 @@ func (r Roots) Mounts() ([]Mount, error) {
 		if len(place) < 5 || len(system) < 3 {
 			return nil, fmt.Errorf("list mounts: malformed line %q", line)
 		}
-		m := Mount{Dir: unescape(place[4]), Root: unescape(place[3]), Type: system[0], Options: strings.Split(system[2], ",")}
-		// A later mount on the same folder hides the earlier one.
-		mounts = append(slices.DeleteFunc(mounts, func(old Mount) bool { return old.Dir == m.Dir }), m)
+		mounts = append(mounts, Mount{Dir: unescape(place[4]), Root: unescape(place[3]), Type: system[0], Options: strings.Split(system[2], ",")})
 	}
-	return mounts, nil
+	// A later mount on the same folder hides the earlier one.
+	latest := make(map[string]int, len(mounts))
+	for i, m := range mounts {
+		latest[m.Dir] = i
+	}
+	visible := mounts[:0]
+	for i, m := range mounts {
+		if latest[m.Dir] == i {
+			visible = append(visible, m)
+		}
+	}
+	return visible, nil
 }
 
 // unescape undoes the octal escapes, such as \040, that the kernel writes in paths.
