@@ -26,6 +26,7 @@ type BuildID struct {
 }
 
 // BuildID returns the build id of one of the host's files, in hex, or "".
+// It goes through the whole list.
 func (f *Features) BuildID(path string) string {
 	for _, b := range f.BuildIDs {
 		if b.Path == path && !b.guest() {

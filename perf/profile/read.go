@@ -10,6 +10,7 @@ import (
 	"github.com/perfloom/perfloom/internal/host"
 	"github.com/perfloom/perfloom/perf/event"
 	"github.com/perfloom/perfloom/perf/perfdata"
+	"github.com/perfloom/perfloom/perf/record"
 	"github.com/perfloom/perfloom/perf/symbol"
 )
 
@@ -59,14 +60,24 @@ func (l *location) path() string {
 
 // A recording is what a file says of the machine that made it.
 type recording struct {
-	features *perfdata.Features
-	foreign  bool // its kernel is not known to be this one
-	hasFiles bool // the user has pointed to a copy of its files
+	release  string
+	buildIDs map[string]string // by path
+	foreign  bool              // its kernel is not known to be this one
+	hasFiles bool              // the user has pointed to a copy of its files
 }
 
 func newRecording(f *perfdata.Features, roots symbol.Roots) recording {
 	release, err := fs.ReadFile(host.Roots{Proc: roots.Proc}.ProcFS(), "sys/kernel/osrelease")
-	return recording{features: f, foreign: err != nil || strings.TrimSpace(string(release)) != f.OSRelease, hasFiles: roots.Files != ""}
+	r := recording{
+		release: f.OSRelease, buildIDs: make(map[string]string, len(f.BuildIDs)),
+		foreign: err != nil || strings.TrimSpace(string(release)) != f.OSRelease, hasFiles: roots.Files != "",
+	}
+	for _, b := range slices.Backward(f.BuildIDs) { // the first for a path wins
+		if b.Mode != record.ModeGuestKernel && b.Mode != record.ModeGuestUser {
+			r.buildIDs[b.Path] = b.ID
+		}
+	}
+	return r
 }
 
 // identify is like [Builder.identify], from the file's table of build ids.
@@ -75,7 +86,7 @@ func (r *recording) identify(m *mapping) error {
 	if strings.HasPrefix(path, kernelPath) {
 		path = kernelPath
 	}
-	m.BuildID = r.features.BuildID(path)
+	m.BuildID = r.buildIDs[path]
 	m.source.BuildID = m.BuildID
 	if m.BuildID != "" || !r.foreign {
 		return nil
@@ -90,5 +101,5 @@ func (r *recording) identify(m *mapping) error {
 	case m.source.Inode != 0:
 		return nil
 	}
-	return fmt.Errorf("what this machine has may be %w: there is no build id, and the recording's kernel is %q", symbol.ErrChanged, r.features.OSRelease)
+	return fmt.Errorf("what this machine has may be %w: there is no build id, and the recording's kernel is %q", symbol.ErrChanged, r.release)
 }
