@@ -45,7 +45,7 @@ func (e Event) String() string { return e.Name }
 func (e Event) UserOnly() Event {
 	flags := &e.Attr.Flags
 	if flags.ExcludeUser() || !flags.ExcludeKernel() {
-		e.Name = withModifiers(e.Name, "u")
+		e.Name = withModifiers(withoutLevels(e.Name), "u")
 	}
 	flags.SetExcludeUser(false)
 	flags.SetExcludeKernel(true)

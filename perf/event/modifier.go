@@ -26,6 +26,17 @@ func withModifiers(name, letters string) string {
 	return name + ":" + letters
 }
 
+// withoutLevels returns an event's name less the modifiers that choose privilege levels.
+func withoutLevels(name string) string {
+	i := strings.LastIndexAny(name, ":/") + 1
+	if i == 0 || !isModifiers(name[i:]) {
+		return name
+	}
+	return strings.TrimSuffix(name[:i]+strings.NewReplacer("u", "", "k", "", "h", "").Replace(name[i:]), ":")
+}
+
+var errTooPrecise = errors.New("the highest precision is ppp")
+
 func checkModifiers(letters string) error {
 	for i, c := range letters {
 		switch {
@@ -35,6 +46,8 @@ func checkModifiers(letters string) error {
 			return fmt.Errorf("unknown modifier %q; the modifiers are %s, and their case matters", c, modifierLetters)
 		case c != 'p' && strings.ContainsRune(letters[:i], c):
 			return fmt.Errorf("modifier %q is repeated", c)
+		case strings.Count(letters[:i+1], "p") > len("ppp"):
+			return errTooPrecise
 		}
 	}
 	return nil
@@ -62,8 +75,8 @@ func (e *Event) modify(letters string) error {
 		e.Attr.SampleType |= uapi.PERF_SAMPLE_READ
 	}
 	e.MaxPrecise = has("P")
-	if !flags.SetPreciseIP(uint8(min(strings.Count(letters, "p"), 0xff))) {
-		return errors.New("the highest precision is ppp")
+	if !flags.SetPreciseIP(uint8(strings.Count(letters, "p"))) {
+		return errTooPrecise
 	}
 	return nil
 }

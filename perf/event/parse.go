@@ -11,6 +11,7 @@ import (
 const (
 	maxListSize = 1 << 20 // bytes
 	maxEvents   = 1 << 16 // after globs and PMUs are expanded
+	maxCPUs     = 1 << 24 // of all the events together
 )
 
 // Parse is [Catalog.Parse] for this machine.
@@ -73,6 +74,11 @@ func (r *resolver) appendGroup(events []Event, g group) ([]Event, error) {
 		split = split || len(found) > 1 && found[0].pmu != ""
 		if matches = append(matches, found...); len(matches) > maxEvents {
 			return nil, errTooMany
+		}
+		for _, m := range found {
+			if r.cpus += len(m.CPUs); r.cpus > maxCPUs {
+				return nil, fmt.Errorf("event list: its events name more than %d CPUs in all", maxCPUs)
+			}
 		}
 	}
 

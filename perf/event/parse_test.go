@@ -161,6 +161,9 @@ func TestParseLimits(t *testing.T) {
 		"{" + most + ",cs}":               "more than 65536 events",
 		strings.Repeat(" ", 1<<20) + "cs": "longer than 1048576 bytes",
 		strings.Repeat("x", 1<<20):        "unknown event",
+
+		"{" + most + "}:" + strings.Repeat("p", 1<<19):   "the highest precision is ppp",
+		strings.Repeat("cs/cpu=0-65535/,", 65535) + "cs": "more than 16777216 CPUs",
 	} {
 		if _, err := server.Parse(list); err == nil || !strings.Contains(err.Error(), want) || len(err.Error()) > 400 {
 			t.Errorf("%.20q: got %.500v, want a short error with %q", list, err, want)
@@ -184,6 +187,20 @@ func TestConstructorsAgreeWithParse(t *testing.T) {
 					t.Errorf("%s parses as %v, %v; want %s", name, got, err, describe(e))
 				}
 			}
+		}
+	}
+}
+
+func TestUserOnlyReplacesTheLevels(t *testing.T) {
+	for list, want := range map[string]string{
+		"cycles:k": "cycles:u", "cycles:uk": "cycles:u", "cycles:khpp": "cycles:ppu", "cpu/event=1/k": "cpu/event=1/u", "mem:0x10:w:k": "mem:0x10:w:u",
+	} {
+		events, err := server.Parse(list + "," + want)
+		if err != nil {
+			t.Fatal(err)
+		}
+		if got := events[0].UserOnly(); got.Name != want || got.Attr != events[1].Attr {
+			t.Errorf("%s becomes %s, want %s", list, describe(got), describe(events[1]))
 		}
 	}
 }

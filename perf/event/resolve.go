@@ -20,6 +20,7 @@ type resolver struct {
 	tracefs func() (fs.FS, error)
 	pmus    func() ([]lazyPMU, error)
 	cores   func() ([]*PMU, error)
+	cpus    int // that the events so far name
 }
 
 type lazyPMU struct {
@@ -238,6 +239,7 @@ func (r *resolver) tracepoints(s *spec) ([]match, error) {
 			return nil, err
 		}
 		matches = append(matches, m...)
+		matches[len(matches)-1].CPUs = matches[0].CPUs // the same term has given both, and it may be long
 	}
 	return matches, nil
 }
