@@ -8,6 +8,7 @@ import (
 	"os"
 	"runtime"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 
@@ -117,24 +118,36 @@ func TestThreadThatExitsWhileItsGroupIsHalfOpen(t *testing.T) {
 	wantCount(t, c, 3)
 }
 
-func TestThreadsThatNeverStopStartingAreReported(t *testing.T) {
-	script := "pause"
-	for range 900 {
-		script += " park=1 pause"
-	}
-	w := holdWork(t, script+" unpark=1").runToPause()
+// holdRestless returns a worker that starts one of its 900 threads whenever an event is opened on it.
+func holdRestless(t *testing.T) *worker {
+	w := holdWork(t, "pause"+strings.Repeat(" park=1 pause", 900)+" unpark=1").runToPause()
 	perf.InterceptOpen(t, func(_ *uapi.Attr, tid int, open func() (int, unix.Errno)) (int, unix.Errno) {
 		if tid == w.PID() {
 			w.step()
 		}
 		return open()
 	})
+	return w
+}
+
+func TestThreadsThatNeverStopStartingAreReported(t *testing.T) {
+	w := holdRestless(t)
 	c := openCounter(t, perf.Process(w.PID()), perf.CountOptions{}, tick)
 	w.finish()
 	if tids := c.UncertainThreads(); len(tids) != 1 {
 		t.Errorf("uncertain of %v, want one thread", tids)
 	}
 	wantCount(t, c, 899)
+}
+
+func TestTriggerReportsUncertainThreads(t *testing.T) {
+	w := holdRestless(t)
+	trigger, err := perf.Arm(perf.Process(w.PID()), perf.TrapOptions{Disabled: true}, faults)
+	check(t, err)
+	defer trigger.Close()
+	if tids := trigger.UncertainThreads(); len(tids) != 1 {
+		t.Errorf("uncertain of %v, want one thread", tids)
+	}
 }
 
 // A child that has half a group would make the kernel refuse every read.

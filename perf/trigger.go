@@ -95,6 +95,13 @@ func (g *Trigger) Descriptors() []Descriptor {
 	return g.set.Descriptors()
 }
 
+// UncertainThreads is like [Sampler.UncertainThreads]. SetPeriod may change them.
+func (g *Trigger) UncertainThreads() []int {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.set.UncertainThreads()
+}
+
 // Enable arms the events.
 func (g *Trigger) Enable() error {
 	g.mu.Lock()
