@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/perfloom/perfloom/perf/event"
+	"github.com/perfloom/perfloom/perf/internal/kind"
 	"github.com/perfloom/perfloom/uapi"
 )
 
@@ -58,9 +59,7 @@ func Attach(t Target, opts AttachOptions, program int, events ...event.Event) (*
 	}
 	// A program on a tracepoint or probe hangs on the kernel's one hook, and so
 	// goes on once. Others go on each descriptor before a task can inherit it.
-	hooked := func(d Descriptor) bool {
-		return events[d.Event].Attr.Type == uapi.PERF_TYPE_TRACEPOINT || events[d.Event].Probe != ""
-	}
+	hooked := func(d Descriptor) bool { return kind.IsHook(events[d.Event]) }
 	s, err := p.open(setConfig{prepare: func(d Descriptor) error {
 		if hooked(d) {
 			return nil

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/perfloom/perfloom/perf/event"
+	"github.com/perfloom/perfloom/perf/internal/kind"
 	"github.com/perfloom/perfloom/uapi"
 )
 
@@ -107,7 +108,7 @@ func countingEvents(p *plan, events []event.Event) (all []event.Event, clocks ma
 		if g.end-g.first > 1 {
 			all[g.first].Attr.ReadFormat |= uapi.PERF_FORMAT_GROUP
 		}
-		if !p.isTask() || slices.Contains(g.cpus, none) || !slices.ContainsFunc(events[g.first:g.end], needsCounter) {
+		if !p.isTask() || slices.Contains(g.cpus, none) || !slices.ContainsFunc(events[g.first:g.end], kind.NeedsCounter) {
 			continue
 		}
 		n := slices.IndexFunc(all[len(events):], func(clock event.Event) bool { return slices.Equal(clock.CPUs, g.cpus) })
@@ -121,17 +122,6 @@ func countingEvents(p *plan, events []event.Event) (all []event.Event, clocks ma
 		}
 	}
 	return all, clocks
-}
-
-// needsCounter reports whether an event may have to wait its turn on a PMU.
-func needsCounter(ev event.Event) bool {
-	return ev.Attr.Type != uapi.PERF_TYPE_SOFTWARE && !firesOnHit(ev)
-}
-
-// firesOnHit reports whether an event fires when a given piece of code runs or
-// a given address is touched.
-func firesOnHit(ev event.Event) bool {
-	return ev.Attr.Type == uapi.PERF_TYPE_TRACEPOINT || ev.Attr.Type == uapi.PERF_TYPE_BREAKPOINT || ev.Probe != ""
 }
 
 func (c *Counter) layOutRows() {

@@ -16,6 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/perfloom/perfloom/internal/ring"
+	"github.com/perfloom/perfloom/perf/internal/kind"
 	"github.com/perfloom/perfloom/perf/record"
 	"github.com/perfloom/perfloom/uapi"
 )
@@ -168,7 +169,7 @@ func (s *Sampler) decode(raw []byte) (record.Record, error) {
 	switch rec := rec.(type) {
 	case *record.Sample:
 		// A clock's samples go on reporting the period that it was opened with.
-		if period := s.period.Load(); period != 0 && rec.Event >= 0 && (rec.Fields&uapi.PERF_SAMPLE_PERIOD == 0 || isClock(s.events[rec.Event])) {
+		if period := s.period.Load(); period != 0 && rec.Event >= 0 && (rec.Fields&uapi.PERF_SAMPLE_PERIOD == 0 || kind.IsClock(s.events[rec.Event])) {
 			rec.Period = period
 		}
 	case *record.Lost:

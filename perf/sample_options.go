@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/perfloom/perfloom/perf/event"
+	"github.com/perfloom/perfloom/perf/internal/kind"
 	"github.com/perfloom/perfloom/uapi"
 )
 
@@ -150,7 +151,7 @@ func newRate(p *plan, frequency, period uint64) (rate, error) {
 func (r rate) apply(ev *event.Event) {
 	switch attr := &ev.Attr; {
 	case attr.SamplePeriod != 0:
-	case isDummy(*ev) || firesOnHit(*ev) && !r.asked:
+	case kind.IsDummy(*ev) || kind.FiresOnHit(*ev) && !r.asked:
 		attr.SamplePeriod = 1
 	case r.period != 0:
 		attr.SamplePeriod = r.period
@@ -160,21 +161,11 @@ func (r rate) apply(ev *event.Event) {
 	}
 }
 
-func isSoftware(ev event.Event, ids ...uapi.SoftwareID) bool {
-	return ev.Attr.Type == uapi.PERF_TYPE_SOFTWARE && slices.Contains(ids, uapi.SoftwareID(ev.Attr.Config))
-}
-
-func isDummy(ev event.Event) bool { return isSoftware(ev, uapi.PERF_COUNT_SW_DUMMY) }
-
-func isClock(ev event.Event) bool {
-	return isSoftware(ev, uapi.PERF_COUNT_SW_CPU_CLOCK, uapi.PERF_COUNT_SW_TASK_CLOCK)
-}
-
 // ignoresPeriod reports whether an event gives a sample for every hit whatever
 // its period. The kernel does that to what it counts itself, timers aside, once
 // samples carry a period.
 func ignoresPeriod(ev event.Event) bool {
-	return !needsCounter(ev) && !isClock(ev) && !ev.Attr.Flags.Freq() && ev.Attr.SampleType&uapi.PERF_SAMPLE_PERIOD != 0
+	return !kind.NeedsCounter(ev) && !kind.IsClock(ev) && !ev.Attr.Flags.Freq() && ev.Attr.SampleType&uapi.PERF_SAMPLE_PERIOD != 0
 }
 
 // samplingEvents returns the events with attrs for sampling, and the index of
@@ -203,7 +194,7 @@ func (o *SampleOptions) samplingEvents(p *plan, asked []event.Event) (events []e
 		led := g.end-g.first > 1 && (leader.SampleType|o.Fields)&uapi.PERF_SAMPLE_READ != 0
 		for i := g.first; i < g.end; i++ {
 			ev := &events[i]
-			everyHit := firesOnHit(*ev) && !r.asked && ev.Attr.SamplePeriod == 0
+			everyHit := kind.FiresOnHit(*ev) && !r.asked && ev.Attr.SamplePeriod == 0
 			if !led || i == g.first {
 				r.apply(ev)
 			}
@@ -258,7 +249,7 @@ func (o *SampleOptions) setFields(ev *event.Event, everyHit bool) {
 	attr.SampleType |= uapi.PERF_SAMPLE_IDENTIFIER | uapi.PERF_SAMPLE_IP | uapi.PERF_SAMPLE_TID | uapi.PERF_SAMPLE_TIME | uapi.PERF_SAMPLE_CPU
 	attr.Flags.SetSampleIDAll(true)
 	attr.ReadFormat |= uapi.PERF_FORMAT_ID | uapi.PERF_FORMAT_LOST
-	if isDummy(*ev) {
+	if kind.IsDummy(*ev) {
 		return
 	}
 	attr.SampleMaxStack = cmp.Or(attr.SampleMaxStack, o.MaxStack)

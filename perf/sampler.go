@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/perfloom/perfloom/perf/event"
+	"github.com/perfloom/perfloom/perf/internal/kind"
 	"github.com/perfloom/perfloom/perf/record"
 	"github.com/perfloom/perfloom/uapi"
 )
@@ -187,7 +188,7 @@ func (s *Sampler) setRate(what string, frequency bool, n uint64) error {
 	if n == 0 || n > math.MaxInt64 {
 		return fmt.Errorf("%s to %d: it must be from 1 to 2^63-1", what, n)
 	}
-	sampled := func(ev event.Event) bool { return ev.Attr.SamplePeriod != 0 && !isDummy(ev) }
+	sampled := func(ev event.Event) bool { return ev.Attr.SamplePeriod != 0 && !kind.IsDummy(ev) }
 	for _, ev := range s.events {
 		if sampled(ev) && (ev.Attr.Flags.Freq() != frequency || ignoresPeriod(ev)) {
 			return fmt.Errorf("%s of %s: it was opened without one", what, ev.Name)
@@ -201,7 +202,7 @@ func (s *Sampler) setRate(what string, frequency bool, n uint64) error {
 		switch ev := s.events[d.Event]; {
 		case !sampled(ev):
 			return nil
-		case isClock(ev):
+		case kind.IsClock(ev):
 			return ioctlPointer(d.FD, uapi.PERF_EVENT_IOC_PERIOD, &period)
 		}
 		return ioctlPointer(d.FD, uapi.PERF_EVENT_IOC_PERIOD, &n)

@@ -13,7 +13,7 @@ import (
 	"sync"
 
 	"github.com/perfloom/perfloom/perf/event"
-	"github.com/perfloom/perfloom/uapi"
+	"github.com/perfloom/perfloom/perf/internal/kind"
 )
 
 // TrapOptions are the options of [Trap] and [Arm]. The zero value works.
@@ -92,15 +92,13 @@ func routerFor(t Target, events []event.Event) (*trapRouter, error) {
 		return s.cmd.traps, nil
 	case !s.isOwn():
 		return nil, fmt.Errorf("trap %v: only this process and a Command can be trapped; a debugger that traces another process can use Arm", s)
-	case runtime.GOARCH == "arm64" && slices.ContainsFunc(events, isBreakpoint):
+	case runtime.GOARCH == "arm64" && slices.ContainsFunc(events, kind.IsBreakpoint):
 		return nil, fmt.Errorf("watchpoints and breakpoints in the calling process: %w on arm64, where they fire before "+
 			"the instruction runs, so a handler that returns is trapped again for ever; trap a Command, or use Sample", errors.ErrUnsupported)
 	default:
 		return ownTraps, nil
 	}
 }
-
-func isBreakpoint(ev event.Event) bool { return ev.Attr.Type == uapi.PERF_TYPE_BREAKPOINT }
 
 // Next returns the oldest hit, and waits for one if need be. It fails with
 // [io.EOF] once a command has exited and its hits have been taken, with

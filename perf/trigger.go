@@ -12,6 +12,7 @@ import (
 	"sync"
 
 	"github.com/perfloom/perfloom/perf/event"
+	"github.com/perfloom/perfloom/perf/internal/kind"
 	"github.com/perfloom/perfloom/uapi"
 )
 
@@ -66,7 +67,7 @@ func Arm(t Target, opts TrapOptions, events ...event.Event) (*Trigger, error) {
 
 // trapPeriod returns the default period of an event.
 func trapPeriod(ev event.Event) uint64 {
-	if needsCounter(ev) || isClock(ev) {
+	if kind.NeedsCounter(ev) || kind.IsClock(ev) {
 		return 1_000_000
 	}
 	return 1
@@ -159,7 +160,7 @@ func (g *Trigger) Move(to event.Event) error {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	ev := &g.set.events[0]
-	if len(g.set.events) > 1 || !isBreakpoint(*ev) || !isBreakpoint(to) {
+	if len(g.set.events) > 1 || !kind.IsBreakpoint(*ev) || !kind.IsBreakpoint(to) {
 		return fmt.Errorf("move %s to %s: only a lone watchpoint or breakpoint can move, and only to another", ev.Name, to.Name)
 	}
 	attr := ev.Attr

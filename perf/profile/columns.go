@@ -7,6 +7,7 @@ import (
 	pprof "github.com/google/pprof/profile"
 
 	"github.com/perfloom/perfloom/perf/event"
+	"github.com/perfloom/perfloom/perf/internal/kind"
 )
 
 // columns places events among a profile's sample types. Each has two: samples, then periods.
@@ -16,20 +17,12 @@ type columns struct {
 	period  int64 // of the first event, if it is known
 }
 
-func sameEvent(a, b event.Event) bool {
-	return a.Attr.Type == b.Attr.Type && a.Attr.Config == b.Attr.Config
-}
-
-func isClock(e event.Event) bool {
-	return sameEvent(e, event.CPUClock) || sameEvent(e, event.TaskClock)
-}
-
 func newColumns(events []event.Event) columns {
 	var c columns
 	var first event.Event
 	uses := map[string]int{}
 	for _, e := range events {
-		if sameEvent(e, event.Dummy) {
+		if kind.IsDummy(e) {
 			c.byEvent = append(c.byEvent, -1)
 			continue
 		}
@@ -40,7 +33,7 @@ func newColumns(events []event.Event) columns {
 		if uses[name]++; uses[name] > 1 {
 			name = fmt.Sprintf("%s#%d", name, uses[name])
 		}
-		if isClock(e) {
+		if kind.IsClock(e) {
 			unit = "nanoseconds"
 		}
 		c.byEvent = append(c.byEvent, len(c.types))
@@ -49,7 +42,7 @@ func newColumns(events []event.Event) columns {
 	switch {
 	case len(c.types) == 0:
 		c.types = []pprof.ValueType{{Type: "samples", Unit: "count"}, {Type: "events", Unit: "count"}}
-	case len(c.types) == 2 && isClock(first):
+	case len(c.types) == 2 && kind.IsClock(first):
 		c.types[0].Type, c.types[1].Type = "samples", "cpu" // as in Go's own CPU profiles
 	case len(c.types) == 2:
 		c.types[0].Type = "samples"
@@ -57,7 +50,7 @@ func newColumns(events []event.Event) columns {
 	switch rate := int64(first.Attr.SamplePeriod); {
 	case !first.Attr.Flags.Freq():
 		c.period = rate
-	case isClock(first) && rate > 0:
+	case kind.IsClock(first) && rate > 0:
 		c.period = 1e9 / rate
 	}
 	return c
