@@ -3,36 +3,15 @@
 package pt_test
 
 import (
-	"os"
 	"slices"
 	"testing"
 
-	"golang.org/x/sys/unix"
-
+	"github.com/perfloom/perfloom/internal/testenv"
 	"github.com/perfloom/perfloom/pt"
 )
 
-// guardedPage returns a page between two that cannot be read.
-func guardedPage(t *testing.T) []byte {
-	size := os.Getpagesize()
-	pages, err := unix.Mmap(-1, 0, 3*size, unix.PROT_NONE, unix.MAP_ANON|unix.MAP_PRIVATE)
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(func() {
-		if err := unix.Munmap(pages); err != nil {
-			t.Error(err)
-		}
-	})
-	page := pages[size : 2*size : 2*size]
-	if err := unix.Mprotect(page, unix.PROT_READ|unix.PROT_WRITE); err != nil {
-		t.Fatal(err)
-	}
-	return page
-}
-
 func TestReadsOnlyItsInput(t *testing.T) {
-	page := guardedPage(t)
+	page := testenv.GuardedPage(t)
 	pt.ForEachPath(t, func(t *testing.T) {
 		for seed, kinds := range [][]pt.Kind{usualKinds, allKinds, {pt.PAD}, {pt.TNT8}, {pt.PSB, pt.PAD}, {pt.TIP}, {pt.PTW, pt.CYC}} {
 			trace := randomStream(uint64(seed), 500, kinds).Bytes()

@@ -2443,14 +2443,3 @@ DATA scanAVX512Pool<>+6280(SB)/8, $0x0808080808080808
 DATA scanAVX512Pool<>+6288(SB)/8, $0x0808080808080808
 DATA scanAVX512Pool<>+6296(SB)/8, $0x0808080808080808
 GLOBL scanAVX512Pool<>(SB), RODATA|NOPTR, $6304
-
-// func cpuid(leaf uint32) (eax uint32, ebx uint32, ecx uint32)
-// Requires: CPUID
-TEXT ·cpuid(SB), NOSPLIT, $0-20
-	MOVL leaf+0(FP), AX
-	XORL CX, CX
-	CPUID
-	MOVL AX, eax+8(FP)
-	MOVL BX, ebx+12(FP)
-	MOVL CX, ecx+16(FP)
-	RET

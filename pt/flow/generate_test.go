@@ -180,6 +180,10 @@ func (c *cpu) bit(taken bool) {
 	if c.nbits == 47 || c.nbits == 6 && !c.long {
 		c.flush()
 	}
+	if c.timed && c.rng.IntN(20) == 0 {
+		c.flush()
+		c.enc.MTC(uint8(c.rng.Uint32()))
+	}
 }
 
 func (c *cpu) psb(enabled bool) {

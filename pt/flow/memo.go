@@ -10,6 +10,8 @@ type memo struct {
 	forms forms
 	blind bool // what forms were made for
 
+	assembly bool // replays
+
 	table   table
 	tally   tally
 	journal journal
@@ -18,6 +20,8 @@ type memo struct {
 	// While replaying, the machine falls behind.
 	state  uint32 // the id of the current state, or zero if only the machine has it
 	loaded uint32 // the id of the machine's state
+
+	part uint8 // how many branches of the TNT.8 at the input have been taken
 }
 
 const (
@@ -28,7 +32,7 @@ const (
 )
 
 func newMemo(img *Image, opts Options) *memo {
-	c := &memo{table: newTable()}
+	c := &memo{table: newTable(), assembly: hasAssembly}
 	// The table gets three quarters. It stops at half of that, since it may double.
 	c.limit = min(opts.cacheBytes()/8*3, maxTableBytes)
 	c.m.edgesOnly = true
@@ -103,21 +107,29 @@ func (c *memo) makeRoom() {
 // span goes through tokens until it passes end, or comes to a packet that only
 // the machine can take.
 func (c *memo) span(end int) {
-	in := &c.in
-	for in.pos < end && c.replayable() {
-		t := c.forms.cut(in.trace[in.pos:end])
+	for c.in.pos < end && c.replayable() {
+		t := c.next(c.in.trace[c.in.pos:end])
 		switch {
 		case t.size == 0:
 			return
-		case t.size == t.nrun && t.text == text{}:
-			in.pos += t.size // padding
-		case c.known(in.trace[:end], &t):
-		case t.nrun < minSplit || c.admit(&t):
+		case c.known(c.in.trace[:end], t):
+		case c.admit(&t):
 			c.record(&t)
 		default:
 			c.split(&t)
 		}
 	}
+}
+
+// next returns the token at the start of b, which is at the input.
+func (c *memo) next(b []byte) token {
+	if c.part == 0 {
+		t, timed := c.forms.cut(b)
+		if !timed || c.m.is(defers) || len(b) < reach {
+			return t
+		}
+	}
+	return c.forms.splice(b, c.part)
 }
 
 // minSplit is the shortest run that has to earn its entry.
@@ -126,8 +138,8 @@ const minSplit = 4
 // admit reports whether an unknown token is worth an entry. Most long runs that
 // come once never come again, so it must have missed before.
 func (c *memo) admit(t *token) bool {
-	if t.run>>(8*(minSplit-1)) == 0 {
-		return true // the rest is padding
+	if t.run>>(8*(minSplit-1)) == 0 || c.forms.quickSize[byte(t.head)] == 0 {
+		return true // a short run, or none
 	}
 	return c.table.missed.again(hashWords(t.run+uint64(c.state)<<56, t.head+uint64(c.state)*odd), c.limit/16)
 }
@@ -135,83 +147,24 @@ func (c *memo) admit(t *token) bool {
 // split goes through a token packet by packet. There are few distinct packets,
 // so these are nearly always known.
 func (c *memo) split(t *token) {
-	for run := t.run; t.size > 0; run >>= 8 {
-		one := token{text: text{head: run & 0xff}, size: 1}
-		if t.nrun == 0 {
-			one = token{text: text{head: t.head}, size: t.size}
-		}
-		t.nrun, t.size = t.nrun-1, t.size-one.size
-		switch {
-		case one.head == 0:
-			c.in.pos += one.size
-		case !c.known(nil, &one):
+	in, fs := &c.in, &c.forms
+	take := func(one token) {
+		if !c.known(nil, one) {
 			c.record(&one)
 		}
 	}
-}
-
-// record has the machine take the token at the input, and remembers what it did.
-func (c *memo) record(t *token) {
-	m, in, k := &c.m, &c.in, key{t.text, c.state}
-	c.takeOver()
-	m.stack.mark()
-	m.troubled = false
-	for end := in.pos + t.size; in.pos < end && c.replayable(); {
-		if in.trace[in.pos] == 0 {
-			in.pos++
-		} else {
-			in.pos += m.consume(in.trace[in.pos:], in.base+int64(in.pos), in.more)
+	for end := in.pos + t.size; in.pos < end; {
+		switch opcode := in.trace[in.pos]; {
+		case opcode == 0 || fs.timing[opcode]:
+			in.pos += int(fs.quickSize[opcode])
+		case fs.tnts[opcode].n > 0:
+			take(token{text: fs.tnts[opcode].after(c.part).text(), size: 1})
+		default:
+			take(token{text: text{head: t.head}, size: end - in.pos})
 		}
 	}
-	if m.troubled {
-		c.countEdges()
-		return
-	}
-	for _, r := range m.stack.reads {
-		c.journal.closed = true
-		s := *c.table.find(k)
-		if s.entry == 0 {
-			s.next = asks | uint32(len(c.table.entries))
-			c.table.add(k, s.next).edges = uint32(r.place)
-		}
-		k = key{text{run: r.addr}, s.next}
-	}
-	c.state = c.table.intern(&m.state)
-	c.loaded = c.state
-	e := c.table.add(k, c.state)
-	c.listEdges(e)
-	c.listCalls(e)
-	c.table.hit(e, uint32(len(c.table.entries)-1))
-	c.makeRoom()
-}
-
-// listEdges notes in e the edges that the machine has put out.
-func (c *memo) listEdges(e *entry) {
-	lists := c.table.lists
-	e.edges, e.total = uint32(len(lists)), uint8(len(c.m.edges))
-	for _, edge := range c.m.edges {
-		place := c.tally.place(edge, &c.m)
-		known := &c.tally.edges[place]
-		if at := known.listed; at >= e.edges && int(at) < len(lists) && lists[at].place() == place {
-			lists[at].edge++
-			continue
-		}
-		known.listed, lists = uint32(len(lists)), append(doubled(lists), listing{known.index, place<<8 | 1})
-		e.nedges++
-	}
-	c.table.lists, c.m.edges = lists, c.m.edges[:0]
-}
-
-// listCalls notes in e what the machine has done to the call stack.
-func (c *memo) listCalls(e *entry) {
-	e.effect, e.moreCalls = c.m.stack.effect, uint32(len(c.table.calls))
-	kept := uint8(e.effect.kept)
-	for i := range kept {
-		if addr := c.m.stack.at(kept - i); i < inlineCalls {
-			e.calls[i] = addr
-		} else {
-			c.table.calls = append(c.table.calls, addr)
-		}
+	if t.part > 0 {
+		take(token{text: fs.tnts[in.trace[in.pos]].first(t.part).text(), part: t.part})
 	}
 }
 

@@ -149,11 +149,29 @@ type outcome struct {
 	gaps, overflows int
 }
 
+// coverages returns a Coverage for each inner loop that this machine can run.
+func coverages(img *Image, opts Options) []*Coverage {
+	portable := NewCoverage(img, opts)
+	for _, m := range portable.memos {
+		m.assembly = false
+	}
+	if !hasAssembly {
+		return []*Coverage{portable}
+	}
+	return []*Coverage{portable, NewCoverage(img, opts)}
+}
+
 func checkCoverage(t testing.TB, traces [][]byte, img *Image, opts Options, facts []fact) {
 	t.Helper()
-	c := NewCoverage(img, opts)
-	c.pieceBytes = 100
+	for _, c := range coverages(img, opts) {
+		c.pieceBytes = 100
+		checkRounds(t, fmt.Sprintf("Coverage with %+v, assembly %t", opts, c.memos[0].assembly), c, traces, facts)
+	}
+}
 
+// checkRounds has c decode traces several times, and holds it to facts each time.
+func checkRounds(t testing.TB, what string, c *Coverage, traces [][]byte, facts []fact) {
+	t.Helper()
 	var want outcome
 	var wantFirst []fact
 	wantCounts, wantBytes, wantWords := make(map[Edge]uint64), make([]byte, 64), make([]uint16, 1024)
@@ -183,7 +201,6 @@ func checkCoverage(t testing.TB, traces [][]byte, img *Image, opts Options, fact
 		func(trace []byte) (Result, error) { return c.Count(trace, counts), nil },
 		func(trace []byte) (Result, error) { return c.Decode(trace, bytes) },
 	}
-	what := fmt.Sprintf("Coverage with %+v", opts)
 	for i, decode := range rounds {
 		c.Restart()
 		var got outcome

@@ -18,7 +18,7 @@ const reach = 8 + window
 
 // known replays t, which is at the input, and then what it can of b. It reports
 // whether it knew t.
-func (c *memo) known(b []byte, t *token) bool {
+func (c *memo) known(b []byte, t token) bool {
 	if c.state == 0 {
 		c.state = c.table.intern(&c.m.state)
 		c.loaded = c.state
@@ -26,39 +26,64 @@ func (c *memo) known(b []byte, t *token) bool {
 	if c.journal.n > journalSize*3/4 {
 		c.catchUp()
 	}
-	// No token is empty, so the journal has room for all that start in b.
-	start := c.in.pos
-	b = b[:start+min(len(b)-start, journalSize-int(c.journal.n))]
-	c.replay(b, key{t.text, c.state}, start+t.size)
-	return c.in.pos != start
+	// No later token is empty, so the journal has room for all that start in b.
+	b = b[:c.in.pos+min(len(b)-c.in.pos, journalSize-int(c.journal.n)-1)]
+	if c.assembly {
+		return replayAssembly(c, len(b), t.run, t.head, c.in.pos+t.size, t.part)
+	}
+	return c.replay(b, t)
 }
 
-// replay is the inner loop of coverage. It replays the token at the input, given
-// its key and its end, and as many more as it can cut from b and find.
+// replay replays t, which is at the input, and as many more tokens as it can take
+// from b and find. It reports whether it knew t.
+func (c *memo) replay(b []byte, t token) (hit bool) {
+	for in := &c.in; ; t = c.forms.splice(b[in.pos:], c.part) {
+		start, timed := in.pos, false
+		if t.part == 0 {
+			timed = c.replayUntimed(b, t.text, start+t.size)
+		} else {
+			c.replayUntimed(nil, t.text, start+t.size+1) // The extra byte shows a hit even if size is zero.
+		}
+		if in.pos == start {
+			return hit
+		}
+		if c.part, hit = t.part, true; t.part > 0 {
+			in.pos--
+		}
+		if !timed && t.part == 0 || in.pos > len(b)-reach {
+			return true
+		}
+	}
+}
+
+// replayUntimed is the inner loop of coverage. It replays the token at the input,
+// given its text and its end, and as many more as it can cut from b and find. It
+// reports whether it stopped at one that needs splicing.
 //
 // Two chains of loads run side by side, and set its pace: from one token's bytes
 // to the next token's, and from one state's slot to the next state's.
-func (c *memo) replay(b []byte, k key, end int) {
-	stack := &c.m.stack
+func (c *memo) replayUntimed(b []byte, t text, end int) (timed bool) {
+	k, stack := key{t, c.state}, &c.m.stack
 	for i := home(k.text, k.state); ; {
 		s := c.table.slots[i&c.table.mask]
 		e := &c.table.entries[s.entry]
-		// One branch covers a miss, a collision and an entry that asks.
-		if uint64(e.state^k.state|s.next&asks)|(e.run^k.run)|(e.head^k.head) != 0 {
-			switch {
-			case s.entry == 0:
-				return
-			case e.state != k.state || e.text != k.text:
-				i++
-			case int(e.edges) > stack.depth:
-				return // The machine will report the gap.
-			default:
-				k = key{text{run: stack.at(uint8(e.edges))}, s.next}
-				i = home(k.text, k.state)
+		if e.head != k.head || e.run != k.run || e.state != k.state {
+			if s.entry == 0 {
+				return false
 			}
+			i++
+			continue
+		}
+		if k.state = s.next; k.state&asks != 0 {
+			if int(e.edges) > stack.depth {
+				return false // The machine will report the gap.
+			}
+			k.text = text{run: stack.at(uint8(e.edges))}
+			i = home(k.text, k.state)
 			continue
 		}
 
+		c.in.pos, c.state = end, k.state
 		c.table.hit(e, s.entry)
 		if c.journal.closed {
 			stack.move(e.effect)
@@ -67,9 +92,8 @@ func (c *memo) replay(b []byte, k key, end int) {
 			c.journal.entries[c.journal.n%journalSize] = s.entry
 			c.journal.n++
 		}
-		c.in.pos, c.state, k.state = end, s.next, s.next
 		if end < 0 || end > len(b)-reach { // The first never holds, but spares bounds checks.
-			return
+			return false
 		}
 
 		// This is forms.cut without its checks. What they would catch, such as an
@@ -81,10 +105,13 @@ func (c *memo) replay(b []byte, k key, end int) {
 			w = (*[window]byte)(b[end:][:window])
 			word = le.Uint64(w[:])
 		}
-		shift := bits.TrailingZeros64(word&ones|lastRun) & 0x38
-		opcode := byte(word >> shift)
-		k.text = text{word & c.forms.runMask[shift/8], le.Uint64(w[shift/8:]) & c.forms.quickMask[opcode]}
-		end += shift/8 + int(c.forms.quickSize[opcode])
+		shift := bits.TrailingZeros64(word&ones|lastRun) & 63
+		opcode, n := byte(word>>shift), shift/8
+		k.text = text{word & c.forms.runMask[n], le.Uint64(w[n:]) & c.forms.quickMask[opcode]}
+		if c.forms.splices[opcode] && !c.m.is(defers) {
+			return true
+		}
+		end += n + int(c.forms.quickSize[opcode])
 		i = home(k.text, k.state)
 	}
 }

@@ -3,6 +3,7 @@ package flow
 import (
 	"math/bits"
 	"slices"
+	"unsafe"
 )
 
 // A key is a token in a state.
@@ -30,7 +31,13 @@ type entry struct {
 	calls     [inlineCalls]uint64 // the oldest of what it leaves on the stack
 }
 
-const inlineCalls = 3 // which makes an entry a cache line
+// An entry is a cache line.
+const (
+	inlineCalls = 3
+	entryShift  = 6
+)
+
+var _ [1 << entryShift]byte = [unsafe.Sizeof(entry{})]byte{}
 
 // A slot points to an entry. It holds the entry's next state as well, so that
 // the next lookup can start while the entry is still being fetched.

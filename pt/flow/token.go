@@ -18,8 +18,8 @@ var le = binary.LittleEndian
 // same tokens in every trace, whatever came before it.
 type token struct {
 	text
-	nrun int // bytes in the run
-	size int // bytes in all; zero if only the machine can take the packet
+	size int   // in bytes; zero if only the machine can take the packet
+	part uint8 // how many branches it has of the TNT.8 after those
 }
 
 // A text says exactly what a token does, and no more: payloads that cannot
@@ -67,6 +67,11 @@ type forms struct {
 	quickSize [256]uint8
 	runMask   [8]uint64
 
+	// For splicing, by the first byte.
+	tnts    [256]tnt  // empty for all but a TNT.8
+	timing  [256]bool // an MTC or a TSC
+	splices [256]bool // as a head, it is or may be followed by one of those
+
 	// The last PSB+. Without timing packets, the next is likely to be the same.
 	status      token
 	statusBytes [maxStatus]byte
@@ -79,6 +84,14 @@ var allForms = sync.OnceValue(func() *forms {
 		fs.extended[i] = probe(escape, byte(i))
 		if i != escape {
 			fs.plain[i] = probe(byte(i))
+		}
+		switch fs.plain[i].kind {
+		case pt.TSC, pt.MTC:
+			fs.timing[i], fs.splices[i] = true, true
+		case pt.TNT8:
+			p, _, _ := new(pt.State).Decode([]byte{byte(i)})
+			bits, n := p.TNT()
+			fs.tnts[i], fs.splices[i] = tnt{uint8(bits), uint8(n)}, n < tntBranches
 		}
 	}
 	for n := range fs.runMask {
@@ -138,11 +151,12 @@ func (fs *forms) adapt(m *machine) {
 	}
 }
 
-// cut returns the token at the start of b. Where replay, which cuts tokens the
-// quick way, makes a text that cut can make too, both mean the same.
-func (fs *forms) cut(b []byte) token {
+// cut returns the token at the start of b, and whether it needs splicing. Where
+// the inner loop, which cuts tokens the quick way, makes a text that cut can make
+// too, both mean the same.
+func (fs *forms) cut(b []byte) (t token, timed bool) {
 	if len(b) >= window && le.Uint64(b) == 0 && le.Uint64(b[8:]) != 0 {
-		return token{nrun: 8, size: 8} // as the inner loop skips it
+		return token{size: 8}, false // as the inner loop skips it
 	}
 	var w *[window]byte
 	if len(b) >= window {
@@ -155,7 +169,7 @@ func (fs *forms) cut(b []byte) token {
 	x := word ^ escape*ones
 	stops := (word|(x-ones)&^x>>7)&ones | lastRun // odd bytes, and escapes
 	n := bits.TrailingZeros64(stops) >> 3
-	t := token{text{run: word & fs.runMask[n]}, min(n, len(b)), min(n, len(b))}
+	t = token{text: text{run: word & fs.runMask[n]}, size: min(n, len(b))}
 
 	f := &fs.plain[w[n]]
 	head := le.Uint64(w[n:]) & f.mask
@@ -165,7 +179,7 @@ func (fs *forms) cut(b []byte) token {
 		t.head, t.size = head, n+int(f.size)
 	case n > 0: // The head will be a token of its own.
 	case len(b) >= window && string(b[:len(psbBytes)]) == psbBytes:
-		return fs.cutStatus(b)
+		return fs.cutStatus(b), false
 	default:
 		if w[0] == escape {
 			f = &fs.extended[w[1]]
@@ -177,5 +191,5 @@ func (fs *forms) cut(b []byte) token {
 			t.run = le.Uint64(w[8:])&fs.runMask[f.size-8] | lastRun // which no run has
 		}
 	}
-	return t
+	return t, fs.splices[w[n]]
 }

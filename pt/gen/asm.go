@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/mmcloughlin/avo/attr"
 	"github.com/mmcloughlin/avo/build"
 	"github.com/mmcloughlin/avo/ir"
 	"github.com/mmcloughlin/avo/operand"
@@ -30,7 +29,6 @@ func emitAssembly(m model) ([]byte, error) {
 	a.ConstraintExpr("!purego")
 	a.scanAVX2()
 	a.scanAVX512()
-	a.cpuid()
 
 	file, err := a.Result()
 	if err != nil {
@@ -40,20 +38,6 @@ func emitAssembly(m model) ([]byte, error) {
 		return nil, err
 	}
 	return printer.NewGoAsm(printer.Config{Name: "pt/gen", Pkg: "pt"}).Print(file)
-}
-
-// cpuid writes a function that returns what x/sys/cpu does not: vendor, family and MOVBE.
-func (a *asm) cpuid() {
-	a.Function("cpuid")
-	a.Attributes(attr.NOSPLIT)
-	a.SignatureExpr("func(leaf uint32) (eax, ebx, ecx uint32)")
-	a.Load(a.Param("leaf"), reg.EAX)
-	a.XORL(reg.ECX, reg.ECX)
-	a.CPUID()
-	a.Store(reg.EAX, a.Return("eax"))
-	a.Store(reg.EBX, a.Return("ebx"))
-	a.Store(reg.ECX, a.Return("ecx"))
-	a.RET()
 }
 
 func label(name string) operand.LabelRef { return operand.LabelRef(name) }

@@ -1,0 +1,7 @@
+//go:build !amd64 || purego
+
+package flow
+
+const hasAssembly = false
+
+func replayAssembly(*memo, int, uint64, uint64, int, uint8) bool { return false }

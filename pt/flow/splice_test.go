@@ -1,0 +1,125 @@
+package flow
+
+import (
+	"math/rand/v2"
+	"testing"
+
+	"github.com/perfloom/perfloom/pt"
+)
+
+// branchy is a loop whose trace has runs of TNT of any length.
+//
+//	0: jz 2; 2: call 12; 7: jnz 0; 9: jmp *%rax; 11: nop; 12: ret
+const branchy = "\x74\x00" + "\xe8\x05\x00\x00\x00" + "\x75\xf7" + "\xff\xe0" + "\x90" + "\xc3"
+
+// withRoom pads a trace, because its last bytes are neither spliced nor cut the quick way.
+func withRoom(trace []byte) []byte { return append(trace, make([]byte, 2*reach)...) }
+
+// runBranchy returns a trace of branchy. The path depends on seed alone, and the
+// places of timing packets on noise, which may be nil. Odd seeds have padding too.
+func runBranchy(seed uint64, noise *rand.Rand) ([]byte, *Image) {
+	img := new(Image)
+	img.Add(programBase, []byte(branchy))
+	path := rand.New(rand.NewPCG(seed, 5))
+	c := &cpu{rng: rand.New(rand.NewPCG(0, 0))}
+	disturb := func() {
+		if noise == nil || noise.IntN(10<<(seed/2%4)) > 0 {
+			return
+		}
+		c.flush()
+		for range 1 + noise.IntN(2) {
+			for range noise.IntN(3) * noise.IntN(7) * int(seed%2) {
+				c.enc.PAD()
+			}
+			if noise.IntN(8) == 0 {
+				c.enc.TSC(noise.Uint64() >> 8)
+			} else {
+				c.enc.MTC(uint8(noise.Uint32()))
+			}
+		}
+	}
+	c.enc.PSB()
+	c.enc.PSBEND()
+	c.enc.TIPPGE(programBase)
+	for range 60 {
+		for n := path.IntN(1 << path.IntN(7)); n >= 0; n-- {
+			for _, taken := range []bool{path.IntN(2) == 0, true, n > 0} {
+				c.bit(taken)
+				disturb()
+			}
+		}
+		c.flush()
+		c.enc.TIP(programBase)
+	}
+	c.enc.IP(pt.TIPPGD, 0, pt.Suppressed)
+	return withRoom(c.enc.Bytes()), img
+}
+
+// TestTimingAtNewPlaces has one Coverage meet the same path with ever new timing,
+// so that it replays tokens that it has learned from other bytes.
+func TestTimingAtNewPlaces(t *testing.T) {
+	forSeeds(t, 16, func(t *testing.T, seed uint64) {
+		plain, img := runBranchy(seed, nil)
+		opts, noise := randomOptions(seed), rand.New(rand.NewPCG(seed, 6))
+		for _, c := range coverages(img, opts) {
+			checkRounds(t, "plain", c, [][]byte{plain}, decodePlainly(plain, img, opts))
+			for i := range 24 {
+				trace, _ := runBranchy(seed, noise)
+				if i%2 == 1 {
+					trace = damage(noise, trace, 2)
+				}
+				checkRounds(t, "timed", c, [][]byte{trace}, decodePlainly(trace, img, opts))
+			}
+		}
+	})
+}
+
+func TestTimingTakesLittleCache(t *testing.T) {
+	const seed = 2
+	plain, img := runBranchy(seed, nil)
+	noise := rand.New(rand.NewPCG(seed, 7))
+	for _, c := range coverages(img, Options{}) {
+		c.Count(plain, nil)
+		c.Count(plain, nil)
+		learned := len(c.memos[0].table.entries)
+		for range 200 {
+			trace, _ := runBranchy(seed, noise)
+			c.Count(trace, nil)
+			c.Count(trace, nil)
+		}
+		if now := len(c.memos[0].table.entries); now > learned+learned/4 {
+			t.Errorf("%d entries for the path, and %d with timing packets", learned, now)
+		}
+	}
+}
+
+// TestDeferredTIPIsNotSpliced has the branches of a valid deferred TIP come in two
+// packets, which is an error.
+func TestDeferredTIPIsNotSpliced(t *testing.T) {
+	_, img := runBranchy(0, nil)
+	trace := func(cut bool) []byte {
+		var e pt.Encoder
+		e.PSB()
+		e.PSBEND()
+		e.TIPPGE(programBase)
+		for i := range 8 {
+			if cut && i%2 == 1 {
+				e.TNT8(0b0100, 4)
+				e.MTC(0)
+				e.TNT8(0b11, 2)
+			} else {
+				e.TNT8(0b010011, 6)
+			}
+			e.TIP(programBase)
+		}
+		return withRoom(e.Bytes())
+	}
+	for _, c := range coverages(img, Options{}) {
+		for _, cut := range []bool{false, true} {
+			checkRounds(t, "deferred", c, [][]byte{trace(cut)}, decodePlainly(trace(cut), img, Options{}))
+			if res := c.Count(trace(cut), nil); res.Complete() == cut {
+				t.Errorf("cut %t: %+v", cut, res)
+			}
+		}
+	}
+}
