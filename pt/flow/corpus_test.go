@@ -23,6 +23,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/perfloom/perfloom/internal/testenv"
+	"github.com/perfloom/perfloom/pt"
 )
 
 // A sample is a trace of the corpus, with its code and what libipt made of it.
@@ -142,13 +143,15 @@ func TestCorpusCoverage(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			s := loadSample(t, name)
 			want := s.edges(t)
-			for _, opts := range []Options{{}, {CacheBytes: 200 << 10}, {Workers: 2}} {
-				c := NewCoverage(s.img, opts)
-				for round := range 3 {
-					got := make(map[Edge]uint64)
-					res := c.Count(s.trace, got)
-					if !maps.Equal(got, want) || res.Edges != s.Flow.EdgesTotal || res.Gaps != 0 || res.Overflows != s.Flow.Events["overflow"] {
-						t.Errorf("%+v, round %d: %d distinct edges and %+v; want those of edges.txt", opts, round, len(got), res)
+			for _, opts := range []Options{{}, {CacheBytes: 200 << 10}, {CacheBytes: tinyCache}, {Workers: 2}} {
+				for _, c := range coverages(s.img, opts) {
+					c.pieceBytes = 100 << 10
+					for round := range 3 {
+						got := make(map[Edge]uint64)
+						res := c.Count(s.trace, got)
+						if !maps.Equal(got, want) || res.Edges != s.Flow.EdgesTotal || res.Gaps != 0 || res.Overflows != s.Flow.Events["overflow"] {
+							t.Errorf("%+v, round %d: %d distinct edges and %+v; want those of edges.txt", opts, round, len(got), res)
+						}
 					}
 				}
 			}
@@ -162,8 +165,16 @@ func TestCorpusPaths(t *testing.T) {
 		checkPaths(t, s.trace, s.img, Options{})
 	}
 
-	// This part of qemu has its overflow, and then damage on top.
+	// The facts of all of qemu would take gigabytes, so it goes in parts.
 	s := loadSample(t, "qemu")
+	for _, part := range pt.Split(s.trace, 64) {
+		want := decodePlainly(part, s.img, Options{})
+		for _, cache := range []int{0, tinyCache} {
+			checkEqual(t, "qemu", factsOf(NewDecoder(part, s.img, Options{CacheBytes: cache})), want)
+		}
+	}
+
+	// This part has its overflow, and then damage on top.
 	at := int(NewCoverage(s.img, Options{}).Count(s.trace, nil).First[0].Offset)
 	part := s.trace[at-10000 : at+10000]
 	checkPaths(t, damage(rand.New(rand.NewPCG(1, 1)), part, 20), s.img, Options{})

@@ -104,8 +104,8 @@ func (c *Coverage) share(out sink) {
 		w.begin()
 		workers[i] = worker[count]{&w.m, &w.in, func() { w.scan(sink{}) }, w.countPiece}
 	}
-	// A few pieces each even out the load. Many would each pay for a flush.
-	size := min(max(len(in.trace)/(4*len(workers)), c.pieceBytes), 64*c.pieceBytes)
+	// Each piece pays for a flush, so only the last are small, to even out the load.
+	size := func(left int) int { return min(max(left/(2*len(workers)), c.pieceBytes), 64*c.pieceBytes) }
 	last := inOrder(in, start, len(in.trace)-maxCarry, size, workers, func(piece count) bool {
 		total.merge(piece.result)
 		for e, n := range piece.edges {

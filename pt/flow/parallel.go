@@ -39,7 +39,7 @@ func parallel[T any](trace []byte, img *Image, opts Options, size int, work func
 				return work(d)
 			}}
 		}
-		inOrder(*workers[0].in, workers[0].m.checkpoint(0), len(trace), size, workers, yield)
+		inOrder(*workers[0].in, workers[0].m.checkpoint(0), len(trace), func(int) int { return size }, workers, yield)
 	}
 }
 
@@ -124,13 +124,14 @@ func (w worker[T]) decode(in input, p *piece[T]) {
 // the PSB has nearly always caught up with one that ran through it.
 const runUp = 512
 
-// inOrder decodes in from the checkpoint to end, in pieces of about the given
-// size, and yields their results. It returns the last checkpoint.
+// inOrder decodes in from the checkpoint to end, and yields the results of its
+// pieces. Size tells about how long each should be, given the bytes that are left.
+// It returns the last checkpoint.
 //
 // Each piece starts from a guess. Its result counts only if it began at the very
 // checkpoint at which the piece before it ended; if not, it is decoded again from
 // there. So the results are those of one machine, whatever is in the trace.
-func inOrder[T any](in input, at checkpoint, end, size int, workers []worker[T], yield func(T) bool) checkpoint {
+func inOrder[T any](in input, at checkpoint, end int, size func(left int) int, workers []worker[T], yield func(T) bool) checkpoint {
 	jobs := make(chan *piece[T], 2*len(workers))
 	var wg sync.WaitGroup
 	defer wg.Wait()
@@ -151,7 +152,7 @@ func inOrder[T any](in input, at checkpoint, end, size int, workers []worker[T],
 	var queue []*piece[T]
 	for from, start := at, min(at.pos, end); ; queue = queue[1:] {
 		for len(queue) < cap(jobs) && start >= 0 {
-			psb := nextPSB(in.trace[:end], start, size)
+			psb := nextPSB(in.trace[:end], start, size(end-start))
 			if psb < 0 {
 				queue, start = append(queue, submit(from, start, end)), -1
 				break

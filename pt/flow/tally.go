@@ -60,7 +60,7 @@ func (t *tally) drain(from *table, s sink) (sum uint64) {
 	touched := from.touched[:from.ntouched]
 	from.ntouched = 0
 	switch {
-	case len(touched) > len(t.edges):
+	case len(touched) > len(t.edges), s.counts != nil && 16*len(touched) > len(t.edges):
 		return t.drainSums(from, touched, s)
 	case s.bytes != nil:
 		return drainCells(from, touched, s.bytes)
@@ -92,7 +92,7 @@ func drainCells[T cell](from *table, touched []uint32, cells []T) (sum uint64) {
 }
 
 // drainSums is for many entries over few edges. It sums each edge first, which is
-// quicker than saturating its cell again and again.
+// quicker than saturating its cell, or finding it in a map, again and again.
 func (t *tally) drainSums(from *table, touched []uint32, s sink) (sum uint64) {
 	t.sums = append(t.sums, make([]uint64, len(t.edges)-len(t.sums))...)
 	sums := t.sums
