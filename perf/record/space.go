@@ -1,9 +1,10 @@
 package record
 
 import (
-	"hash/maphash"
 	"iter"
 	"math"
+
+	"github.com/perfloom/perfloom/internal/ranges"
 )
 
 // A Mapping is a range of addresses and what is mapped there. Those that a
@@ -26,33 +27,22 @@ type Mapping struct {
 // never changes, costs nothing to keep, and is safe for concurrent use. Two
 // Spaces that are == have the same mappings. The zero Space is empty.
 type Space struct {
-	root *node
+	mappings ranges.Map[trimmable]
 }
 
-// A node is part of a treap, ordered by address, that is copied along the path
-// of each change. So a fork shares its parent's space, and a mapping takes time
-// in the logarithm of their number.
-type node struct {
-	mapping     *Mapping
-	priority    uint64
-	left, right *node
-}
+// trimmable makes a Mapping a value for a ranges.Map.
+type trimmable struct{ *Mapping }
 
-var prioritySeed = maphash.MakeSeed()
+func (m trimmable) Trim(first, last uint64) trimmable {
+	part := *m.Mapping
+	part.Start, part.End, part.Offset = first, last+1, m.Offset+(first-m.Start)
+	return trimmable{&part}
+}
 
 // Find returns the mapping that holds addr, or nil.
 func (s Space) Find(addr uint64) *Mapping {
-	for n := s.root; n != nil; {
-		switch {
-		case addr < n.mapping.Start:
-			n = n.left
-		case addr >= n.mapping.End:
-			n = n.right
-		default:
-			return n.mapping
-		}
-	}
-	return nil
+	m, _ := s.mappings.Find(addr)
+	return m.Mapping
 }
 
 // All yields the mappings in order of address.
@@ -62,19 +52,11 @@ func (s Space) All() iter.Seq[*Mapping] {
 
 // Overlapping yields the mappings that hold an address from start up to end, in order.
 func (s Space) Overlapping(start, end uint64) iter.Seq[*Mapping] {
-	return func(yield func(*Mapping) bool) { s.root.walk(start, end, yield) }
-}
-
-func (n *node) walk(start, end uint64, yield func(*Mapping) bool) bool {
-	switch {
-	case n == nil || start >= end:
-		return true
-	case n.mapping.End <= start:
-		return n.right.walk(start, end, yield)
-	case n.mapping.Start >= end:
-		return n.left.walk(start, end, yield)
+	return func(yield func(*Mapping) bool) {
+		if start < end {
+			s.mappings.Overlapping(start, end-1)(func(m trimmable) bool { return yield(m.Mapping) })
+		}
 	}
-	return n.left.walk(start, end, yield) && yield(n.mapping) && n.right.walk(start, end, yield)
 }
 
 // with returns s with m in place of whatever it overlaps.
@@ -82,73 +64,13 @@ func (s Space) with(m *Mapping) Space {
 	if old := s.Find(m.Start); m.Start >= m.End || old != nil && *old == *m {
 		return s
 	}
-	below, above := s.around(m.Start, m.End)
-	return Space{join(join(below, leaf(m)), above)}
+	return Space{s.mappings.With(m.Start, m.End-1, trimmable{m})}
 }
 
 // without returns s with nothing from start up to end.
-func (s Space) without(start, end uint64) Space { return Space{join(s.around(start, end))} }
-
-// around returns what lies below start and what lies at or above end, with the
-// mappings that cross either trimmed.
-func (s Space) around(start, end uint64) (below, above *node) {
-	below, above = s.root.upTo(start), s.root.from(end)
-	if m := s.Find(start); m != nil && m.Start < start {
-		head := *m
-		head.End = start
-		below = join(below, leaf(&head))
+func (s Space) without(start, end uint64) Space {
+	if start >= end {
+		return s
 	}
-	if m := s.Find(end); m != nil && m.Start < end {
-		tail := *m
-		tail.Start, tail.Offset = end, m.Offset+(end-m.Start)
-		above = join(leaf(&tail), above)
-	}
-	return below, above
-}
-
-func leaf(m *Mapping) *node {
-	return &node{mapping: m, priority: maphash.Comparable(prioritySeed, m.Start)}
-}
-
-// withChildren returns n, or a copy if its children are others.
-func (n *node) withChildren(left, right *node) *node {
-	if left == n.left && right == n.right {
-		return n
-	}
-	return &node{n.mapping, n.priority, left, right}
-}
-
-// upTo returns the mappings that end at or before addr.
-func (n *node) upTo(addr uint64) *node {
-	switch {
-	case n == nil:
-		return nil
-	case n.mapping.End > addr:
-		return n.left.upTo(addr)
-	}
-	return n.withChildren(n.left, n.right.upTo(addr))
-}
-
-// from returns the mappings that start at or after addr.
-func (n *node) from(addr uint64) *node {
-	switch {
-	case n == nil:
-		return nil
-	case n.mapping.Start < addr:
-		return n.right.from(addr)
-	}
-	return n.withChildren(n.left.from(addr), n.right)
-}
-
-// join returns the mappings of a and b, all of a's being below b's.
-func join(a, b *node) *node {
-	switch {
-	case a == nil:
-		return b
-	case b == nil:
-		return a
-	case a.priority > b.priority:
-		return a.withChildren(a.left, join(a.right, b))
-	}
-	return b.withChildren(join(a, b.left), b.right)
+	return Space{s.mappings.Without(start, end-1)}
 }

@@ -177,21 +177,3 @@ func TestSpaceModel(t *testing.T) {
 		}
 	})
 }
-
-func TestSpaceStaysShallow(t *testing.T) {
-	const n = 100_000
-	var s Space
-	for i := range u64(n) {
-		s = s.with(&Mapping{Start: i << 12, End: (i + 1) << 12})
-	}
-	var depth func(*node) int
-	depth = func(n *node) int {
-		if n == nil {
-			return 0
-		}
-		return 1 + max(depth(n.left), depth(n.right))
-	}
-	if d := depth(s.root); d > 100 {
-		t.Errorf("%d mappings in order make a tree %d deep", n, d)
-	}
-}

@@ -215,7 +215,7 @@ func (c *codeCache) nearBytes(v *view, addr uint64) []byte {
 
 // bytes returns some of the code at addr, or else why there is none.
 func (c *codeCache) bytes(v *view, addr uint64) ([]byte, error) {
-	e := c.img.find(v.space, addr)
+	e := c.img.layers.find(v.space, addr)
 	whole := extent{addr &^ (PageSize - 1), addr | (PageSize - 1), e.source}
 	switch {
 	case e.source == nil && c.img.fallback == nil:

@@ -167,7 +167,7 @@ func TestCorpusPaths(t *testing.T) {
 
 	// The facts of all of qemu would take gigabytes, so it goes in parts.
 	s := loadSample(t, "qemu")
-	for _, part := range pt.Split(s.trace, 64) {
+	for _, part := range pt.Split(s.trace, 32<<10) {
 		want := decodePlainly(part, s.img, Options{})
 		for _, cache := range []int{0, tinyCache} {
 			checkEqual(t, "qemu", factsOf(NewDecoder(part, s.img, Options{CacheBytes: cache})), want)

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"iter"
-	"maps"
 	"math"
 	"slices"
 )
@@ -19,16 +18,6 @@ const PageSize = 4096
 // matches any value, so the zero Space matches every address space.
 type Space struct {
 	CR3, VMCS uint64
-}
-
-// within reports whether pattern matches every address space that s matches.
-func (s Space) within(pattern Space) bool {
-	return (pattern.CR3 == 0 || pattern.CR3 == s.CR3) && (pattern.VMCS == 0 || pattern.VMCS == s.VMCS)
-}
-
-// meets reports whether some address space matches both s and t.
-func (s Space) meets(t Space) bool {
-	return Space{cmp.Or(s.CR3, t.CR3), cmp.Or(s.VMCS, t.VMCS)}.within(t)
 }
 
 // A Section is a range of code.
@@ -51,7 +40,7 @@ type Section struct {
 // Any number of decoders may read an Image at once. Change it only between
 // decodes; each decoder then drops what the change has made stale.
 type Image struct {
-	layers   map[Space]layer
+	layers   layers
 	fallback func(Space, uint64, []byte) error
 	version  version
 }
@@ -60,48 +49,6 @@ type Image struct {
 type version struct {
 	added    uint64 // sections added
 	replaced uint64 // changes to code that could be read before
-}
-
-// A source is a section, and its place in the order of additions.
-type source struct {
-	Section
-	serial uint64
-}
-
-// An extent is the part of a source that is still visible.
-type extent struct {
-	first, last uint64
-	*source
-}
-
-// A layer holds the extents of one Space, sorted and disjoint.
-type layer []extent
-
-// search returns the index of the first extent that ends at or after addr.
-func (l layer) search(addr uint64) int {
-	i, _ := slices.BinarySearchFunc(l, addr, func(e extent, addr uint64) int { return cmp.Compare(e.last, addr) })
-	return i
-}
-
-func (l layer) overlaps(first, last uint64) bool {
-	i := l.search(first)
-	return i < len(l) && l[i].first <= last
-}
-
-// replace clears the addresses from first to last and puts with in their place.
-func (l layer) replace(first, last uint64, with ...extent) layer {
-	i := l.search(first)
-	j := i
-	for j < len(l) && l[j].first <= last {
-		j++
-	}
-	if i < j && l[i].first < first {
-		with = slices.Insert(with, 0, extent{l[i].first, first - 1, l[i].source})
-	}
-	if i < j && l[j-1].last > last {
-		with = append(with, extent{last + 1, l[j-1].last, l[j-1].source})
-	}
-	return slices.Replace(l, i, j, with...)
 }
 
 // lastAddr returns the last of size addresses, or the last that there is.
@@ -134,24 +81,13 @@ func (img *Image) AddSection(s Section) {
 	if s.Data == nil {
 		s.Data = memory(nil)
 	}
-	if img.layers == nil {
-		img.layers = make(map[Space]layer)
-	}
 	last := lastAddr(s.Addr, s.Size)
-	if _, known := img.layers[s.Space]; !known || img.fallback != nil || img.overlaps(s.Space, s.Addr, last) {
+	l, known := img.layers[s.Space.CR3][s.Space.VMCS]
+	if !known || img.fallback != nil || img.layers.overlap(s.Space, s.Addr, last) {
 		img.Invalidate()
 	}
 	img.version.added++
-	img.layers[s.Space] = img.layers[s.Space].replace(s.Addr, last, extent{s.Addr, last, &source{s, img.version.added}})
-}
-
-func (img *Image) overlaps(space Space, first, last uint64) bool {
-	for s, l := range img.layers {
-		if s.meets(space) && l.overlaps(first, last) {
-			return true
-		}
-	}
-	return false
+	img.layers.set(s.Space, l.With(s.Addr, last, extent{s.Addr, last, &source{s, img.version.added}}))
 }
 
 // Remove takes a range of addresses out of the sections that were added for
@@ -161,9 +97,9 @@ func (img *Image) Remove(space Space, addr, size uint64) {
 		return
 	}
 	last := lastAddr(addr, size)
-	for s, l := range img.layers {
-		if s.within(space) && l.overlaps(addr, last) {
-			img.layers[s] = l.replace(addr, last)
+	for s, l := range img.layers.meeting(space) {
+		if _, ok := l.Lowest(addr, last); ok && s.within(space) {
+			img.layers.set(s, l.Without(addr, last))
 			img.Invalidate()
 		}
 	}
@@ -187,16 +123,16 @@ func (img *Image) Invalidate() {
 // Clone returns an image with the same code, which can change on its own.
 func (img *Image) Clone() *Image {
 	clone := *img
-	clone.layers = maps.Clone(img.layers)
-	for s, l := range clone.layers {
-		clone.layers[s] = slices.Clone(l)
+	clone.layers = nil
+	for s, l := range img.layers.meeting(Space{}) {
+		clone.layers.set(s, l)
 	}
 	return &clone
 }
 
 // Lookup returns the section that holds addr in space, as it was added.
 func (img *Image) Lookup(space Space, addr uint64) (Section, bool) {
-	if e := img.find(space, addr); e.source != nil {
+	if e := img.layers.find(space, addr); e.source != nil {
 		return e.Section, true
 	}
 	return Section{}, false
@@ -206,7 +142,10 @@ func (img *Image) Lookup(space Space, addr uint64) (Section, bool) {
 // Space and removals, oldest first.
 func (img *Image) Sections() iter.Seq[Section] {
 	return func(yield func(Section) bool) {
-		all := slices.Concat(slices.Collect(maps.Values(img.layers))...)
+		var all []extent
+		for _, l := range img.layers.meeting(Space{}) {
+			all = slices.AppendSeq(all, l.All())
+		}
 		slices.SortStableFunc(all, func(a, b extent) int { return cmp.Compare(a.serial, b.serial) })
 		for _, e := range all {
 			s := e.Section
@@ -218,33 +157,15 @@ func (img *Image) Sections() iter.Seq[Section] {
 	}
 }
 
-// find returns an extent that starts at addr, stays within its page, and has
-// one source throughout. The source is nil if no section holds addr.
-func (img *Image) find(space Space, addr uint64) extent {
-	found := extent{first: addr, last: addr | (PageSize - 1)}
-	for s, l := range img.layers {
-		i := l.search(addr)
-		if i == len(l) || !s.meets(space) {
-			continue
-		}
-		e := l[i]
-		if e.first > addr {
-			found.last = min(found.last, e.first-1)
-			continue
-		}
-		found.last = min(found.last, e.last)
-		if found.source == nil || e.serial > found.serial {
-			found.source = e.source
-		}
-	}
-	return found
-}
-
 // tellsSpacesApart reports whether the code at an address can depend on the
 // address space.
 func (img *Image) tellsSpacesApart() bool {
-	_, shared := img.layers[Space{}]
-	return img.fallback != nil || len(img.layers) > 1 || len(img.layers) == 1 && !shared
+	for s := range img.layers.meeting(Space{}) {
+		if s != (Space{}) {
+			return true
+		}
+	}
+	return img.fallback != nil
 }
 
 // Read copies the code at addr into buf. If it returns less than len(buf), the
@@ -252,7 +173,7 @@ func (img *Image) tellsSpacesApart() bool {
 func (img *Image) Read(space Space, addr uint64, buf []byte) (int, error) {
 	n := 0
 	for n < len(buf) {
-		e := img.find(space, addr+uint64(n))
+		e := img.layers.find(space, addr+uint64(n))
 		e.last = e.first + min(e.last-e.first, uint64(len(buf)-n-1))
 		code, err := img.load(space, e)
 		n += copy(buf[n:], code)

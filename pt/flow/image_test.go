@@ -221,6 +221,24 @@ func TestPages(t *testing.T) {
 	checkEqual(t, "pages", dump, []byte(page("d")+page("a")+"\x00\x00e"+page("\x00")[3:]))
 }
 
+func TestPageLimits(t *testing.T) {
+	prefix := filepath.Join(t.TempDir(), "pages")
+	var img Image
+	img.AddSection(Section{Addr: 1 << 63, Size: 1 << 63})
+	if err := img.WritePages(Space{}, prefix); err == nil || !strings.Contains(err.Error(), "0x8000000000000000") {
+		t.Errorf("writing half of all addresses: %v", err)
+	}
+	if _, err := os.Stat(prefix + ".dump"); !errors.Is(err, fs.ErrNotExist) {
+		t.Errorf("a refused cache has left a file: %v", err)
+	}
+	if err := os.WriteFile(prefix+".addr", make([]byte, (maxCachedPages+1)*addrSize), 0o666); err != nil {
+		t.Fatal(err)
+	}
+	if err := img.AddPages(Space{}, prefix); err == nil || !strings.Contains(err.Error(), "limit of 1048576 pages") {
+		t.Errorf("reading too many addresses: %v", err)
+	}
+}
+
 func FuzzPages(f *testing.F) {
 	f.Add(le.AppendUint64(le.AppendUint64(nil, 0x1000), 0x2001), uint16(PageSize))
 	f.Add([]byte("odd"), uint16(0))

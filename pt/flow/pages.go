@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"io"
 	"maps"
 	"os"
 	"slices"
@@ -17,17 +18,23 @@ const (
 	addrSize   = 8
 )
 
+// maxCachedPages is the most pages in a page cache: 4 GiB of code.
+const maxCachedPages = 1 << 20
+
 // AddPages adds a page cache in the format of kAFL and Nyx. The file
 // prefix.addr lists little-endian 64-bit addresses, and prefix.dump holds a
 // page for each. An address that is not aligned to a page marks an unmapped
 // one, and the first of two equal addresses wins. Both files are read and
 // closed before AddPages returns.
 func (img *Image) AddPages(space Space, prefix string) error {
-	addrs, err := os.ReadFile(prefix + addrSuffix)
+	addrs, err := readAtMost(prefix+addrSuffix, maxCachedPages*addrSize+1)
 	if err != nil {
 		return err
 	}
-	dump, err := os.ReadFile(prefix + dumpSuffix)
+	if len(addrs) > maxCachedPages*addrSize {
+		return fmt.Errorf("page cache %s: the %s file lists more than the limit of %d pages", prefix, addrSuffix, maxCachedPages)
+	}
+	dump, err := readAtMost(prefix+dumpSuffix, int64(len(addrs))/addrSize*PageSize)
 	if err != nil {
 		return err
 	}
@@ -35,6 +42,16 @@ func (img *Image) AddPages(space Space, prefix string) error {
 		return fmt.Errorf("page cache %s: %w", prefix, err)
 	}
 	return nil
+}
+
+// readAtMost returns the first n bytes of a file, or all that it has.
+func readAtMost(path string, n int64) ([]byte, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	return io.ReadAll(io.LimitReader(f, n))
 }
 
 func (img *Image) addPages(space Space, addrs []byte, dump memory) error {
@@ -59,16 +76,20 @@ func (img *Image) addPages(space Space, addrs []byte, dump memory) error {
 }
 
 // WritePages writes the sections that space sees as a page cache; see
-// [Image.AddPages]. It fills the rest of a partly covered page with zeros, and
-// leaves out pages of which nothing can be read.
+// [Image.AddPages]. It fills the rest of a partly covered page from the fallback,
+// or else with zeros, and leaves out pages of which nothing can be read.
 func (img *Image) WritePages(space Space, prefix string) error {
+	pages, err := img.pageAddrs(space)
+	if err != nil {
+		return fmt.Errorf("page cache %s: %w", prefix, err)
+	}
 	f, err := os.Create(prefix + dumpSuffix)
 	if err != nil {
 		return err
 	}
 	dump := bufio.NewWriter(f)
 	var addrs []byte
-	for _, addr := range img.pageAddrs(space) {
+	for _, addr := range pages {
 		if page, ok := img.page(space, addr); ok {
 			addrs = binary.LittleEndian.AppendUint64(addrs, addr)
 			_, _ = dump.Write(page) // Flush reports the error.
@@ -81,22 +102,25 @@ func (img *Image) WritePages(space Space, prefix string) error {
 }
 
 // pageAddrs returns the pages that the sections of space touch, in order.
-func (img *Image) pageAddrs(space Space) []uint64 {
-	var addrs []uint64
-	for s := range img.Sections() {
-		for n := s.Addr / PageSize; s.Space.meets(space) && n <= lastAddr(s.Addr, s.Size)/PageSize; n++ {
-			addrs = append(addrs, n*PageSize)
+func (img *Image) pageAddrs(space Space) ([]uint64, error) {
+	addrs := make(map[uint64]bool)
+	for _, l := range img.layers.meeting(space) {
+		for e := range l.All() {
+			for n := e.first / PageSize; n <= e.last/PageSize; n++ {
+				if addrs[n*PageSize] = true; len(addrs) > maxCachedPages {
+					return nil, fmt.Errorf("with the section at %#x, there are more than the limit of %d pages", e.Addr, maxCachedPages)
+				}
+			}
 		}
 	}
-	slices.Sort(addrs)
-	return slices.Compact(addrs)
+	return slices.Sorted(maps.Keys(addrs)), nil
 }
 
 // page gathers the page at addr, and reports whether there was any of it.
 func (img *Image) page(space Space, addr uint64) (page []byte, ok bool) {
 	page = make([]byte, PageSize)
 	for n := uint64(0); n < PageSize; {
-		e := img.find(space, addr+n)
+		e := img.layers.find(space, addr+n)
 		code, _ := img.load(space, e)
 		ok = copy(page[n:], code) > 0 || ok
 		n += e.last - e.first + 1

@@ -28,7 +28,7 @@ func (c *memo) known(b []byte, t token) bool {
 	}
 	// No later token is empty, so the journal has room for all that start in b.
 	b = b[:c.in.pos+min(len(b)-c.in.pos, journalSize-int(c.journal.n)-1)]
-	if c.assembly {
+	if c.assembly && len(b) > 0 { // For one token, the call would cost more than it gains.
 		return replayAssembly(c, len(b), t.run, t.head, c.in.pos+t.size, t.part)
 	}
 	return c.replay(b, t)

@@ -82,7 +82,7 @@ type walk struct {
 
 // The budget of a walk: direct jumps and calls, and page boundaries.
 const (
-	maxJumps = 1 << 20
+	maxJumps = 1 << 16
 	maxPages = 1 << 12
 )
 
