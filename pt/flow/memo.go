@@ -10,7 +10,7 @@ type memo struct {
 	forms forms
 	blind bool // what forms were made for
 
-	assembly bool // replays
+	assembly bool // the inner loop is the one in assembly
 
 	table   table
 	tally   tally

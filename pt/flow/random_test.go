@@ -125,6 +125,10 @@ func FuzzFlow(f *testing.F) {
 		c, _ := generate(seed, 150)
 		f.Add(c.enc.Bytes(), c.programs[0].code, seed)
 	}
+	for seed := range uint64(4) {
+		trace, _ := runBranchy(seed, rand.New(rand.NewPCG(seed, 9)))
+		f.Add(trace[:300], []byte(branchy), seed)
+	}
 	for _, rest := range []string{"", psbBytes[:1], psbBytes[:3], psbBytes[:14], psbBytes} {
 		f.Add([]byte("junk"+psbBytes+rest), []byte(nil), uint64(0))
 	}

@@ -56,7 +56,7 @@ func (c *memo) replay(b []byte, t token) (hit bool) {
 	}
 }
 
-// replayUntimed is the inner loop of coverage. It replays the token at the input,
+// replayUntimed is the portable inner loop of coverage. It replays the token at the input,
 // given its text and its end, and as many more as it can cut from b and find. It
 // reports whether it stopped at one that needs splicing.
 //

@@ -82,22 +82,44 @@ func coverageBesideLibipt(s *flowSample) error {
 // coverageWithTiming compares encodings of the same flow. The first has no
 // padding, so it is a stricter measure than the sample itself.
 func coverageWithTiming(s *flowSample) error {
-	d, clock := flow.NewDecoder(nil, s.img, flow.Options{}), rand.New(rand.NewPCG(1, 1))
+	d, rng := flow.NewDecoder(nil, s.img, flow.Options{}), rand.New(rand.NewPCG(1, 1))
 	encode := func(t transcoder) []byte {
 		d.Reset(s.trace)
 		return t.transcode(d)
 	}
-	perfDefault := transcoder{compress: true, clock: clock}
-	c, fresh := newCoverer(s, flow.Options{}), []byte(nil)
-	return comparison{"coverage of " + s.name + ", encoded again", float64(s.edges) / 1e6, "M edges", threadTime}.run(
-		repeating("plain", s, encode(transcoder{})),
+	plain, perfDefault := transcoder{}, transcoder{compress: true, clock: rng}
+	err := comparison{"coverage of " + s.name + ", encoded again", float64(s.edges) / 1e6, "M edges", threadTime}.run(
+		repeating("plain", s, encode(plain)),
 		repeating("return compression", s, encode(transcoder{compress: true})),
 		repeating("the same with TSC and MTC", s, encode(perfDefault)),
-		repeating("the same with CYC too", s, encode(transcoder{compress: true, clock: clock, cycles: true})),
-		contender{
-			name:    "MTC at new places in each run",
-			prepare: func() error { fresh = encode(perfDefault); return nil },
-			run:     func() error { return c.cover(fresh) },
-		},
+		repeating("the same with CYC too", s, encode(transcoder{compress: true, clock: rng, cycles: true})),
+	)
+	if err != nil {
+		return err
+	}
+
+	// A campaign never sees PSBs or timing packets in the same places twice.
+	campaign := func(name string, t transcoder) contender {
+		const warmUp = 32
+		c := newCoverer(s, flow.Options{})
+		var trace []byte
+		run := func() error { return c.cover(trace) }
+		next := func() {
+			t.sincePSB = rng.IntN(psbPeriod)
+			trace = encode(t)
+		}
+		for range warmUp {
+			next()
+			_ = run() // An error will come again.
+		}
+		return contender{name: name, run: run, prepare: func() error {
+			last := trace
+			next()
+			return c.cover(last) // as in repeating
+		}}
+	}
+	return comparison{"coverage of " + s.name + ", encoded anew for each run", float64(s.edges) / 1e6, "M edges", threadTime}.run(
+		campaign("plain", plain),
+		campaign("return compression, TSC and MTC", perfDefault),
 	)
 }

@@ -15,6 +15,7 @@ type transcoder struct {
 	compress bool       // returns
 	clock    *rand.Rand // if set, decides when MTC packets come and what they say
 	cycles   bool       // a CYC comes before each TNT and IP packet
+	sincePSB int        // how many bytes of the first PSB period are gone already
 
 	enc      pt.Encoder
 	bits     uint64
@@ -35,6 +36,7 @@ const (
 func (t transcoder) transcode(d *flow.Decoder) []byte {
 	t.mode = flow.Mode64
 	t.psb(0)
+	t.psbAt -= t.sincePSB
 	var last flow.Instruction // the one before the present step
 	on := false
 	for d.Next() {
