@@ -9,7 +9,7 @@ import (
 )
 
 // HasFastBits reports whether the processor has BMI1, BMI2, POPCNT and MOVBE, and
-// does not run PEXT in microcode, as AMD's do before Zen 3 and Hygon's.
+// does not run PEXT in microcode, as Hygon's do, and AMD's before Zen 3.
 func HasFastBits() bool {
 	const (
 		amd, hygon, zen3 = "Auth", "Hygo", 0x19

@@ -121,7 +121,8 @@ func (c *memo) span(end int) {
 	}
 }
 
-// next returns the token at the start of b, which is at the input.
+// next returns the token at the start of b, which is at the input. The machine may
+// be behind, but no entry changes whether it defers.
 func (c *memo) next(b []byte) token {
 	if c.part == 0 {
 		t, timed := c.forms.cut(b)

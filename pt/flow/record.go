@@ -28,7 +28,8 @@ func (c *memo) record(t *token) {
 }
 
 // feed has the machine take the token at the input. It reports whether what the
-// machine did may be replayed.
+// machine did may be replayed: not after trouble, nor if branches waited for the
+// first deferred TIP, which depends on where their packet ends.
 func (c *memo) feed(t *token) bool {
 	m, in := &c.m, &c.in
 	m.troubled = false

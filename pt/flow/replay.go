@@ -16,8 +16,8 @@ const journalSize = 1 << 13
 // reach is how many bytes the inner loop reads to cut a token.
 const reach = 8 + window
 
-// known replays t, which is at the input, and then what it can of b. It reports
-// whether it knew t.
+// known replays t, which is at the input, and then what it can of b, which is empty
+// or starts where the trace does. It reports whether it knew t.
 func (c *memo) known(b []byte, t token) bool {
 	if c.state == 0 {
 		c.state = c.table.intern(&c.m.state)
@@ -26,7 +26,8 @@ func (c *memo) known(b []byte, t token) bool {
 	if c.journal.n > journalSize*3/4 {
 		c.catchUp()
 	}
-	// No later token is empty, so the journal has room for all that start in b.
+	// After t, the replay goes on only from tokens of at least a byte. So the journal
+	// has room for all that start in b, and the assembly need not check.
 	b = b[:c.in.pos+min(len(b)-c.in.pos, journalSize-int(c.journal.n)-1)]
 	if c.assembly && len(b) > 0 { // For one token, the call would cost more than it gains.
 		return replayAssembly(c, len(b), t.run, t.head, c.in.pos+t.size, t.part)
@@ -44,7 +45,7 @@ func (c *memo) replay(b []byte, t token) (hit bool) {
 		} else {
 			c.replayUntimed(nil, t.text, start+t.size+1) // The extra byte shows a hit even if size is zero.
 		}
-		if in.pos == start {
+		if in.pos == start { // A miss, or the empty token that splice makes at an escape.
 			return hit
 		}
 		if c.part, hit = t.part, true; t.part > 0 {
@@ -56,9 +57,9 @@ func (c *memo) replay(b []byte, t token) (hit bool) {
 	}
 }
 
-// replayUntimed is the portable inner loop of coverage. It replays the token at the input,
-// given its text and its end, and as many more as it can cut from b and find. It
-// reports whether it stopped at one that needs splicing.
+// replayUntimed is the portable inner loop of coverage. It replays the token at the
+// input, given its text and its end, and as many more as it can cut from b and find.
+// It reports whether it stopped at one that needs splicing.
 //
 // Two chains of loads run side by side, and set its pace: from one token's bytes
 // to the next token's, and from one state's slot to the next state's.

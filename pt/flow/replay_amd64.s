@@ -2,6 +2,10 @@
 
 // This is replay.go and splice.go in one loop. Its gain is in splicing, where PEXT
 // and PDEP take a run of TNT.8s at once, and no call is needed.
+//
+// It need not end a token where the Go does, since a text means the same whoever
+// made it. So it leaves to its caller any splice that meets an escape, or the end
+// of the input.
 
 #include "go_asm.h"
 #include "textflag.h"
@@ -14,7 +18,7 @@
 #define STATE R13
 #define NOTED R14 // journal.n
 
-// The token. A spliced one has a LIMIT of zero, which has settle look at it.
+// The token. For the first and for a spliced one, LIMIT is zero, which leads to settle.
 #define RUN   BX
 #define HEAD  CX
 #define END   SI  // an address
@@ -122,9 +126,9 @@ probe:
 	MOVQ  INDEX, ENTRY
 	SHLQ  $const_entryShift, ENTRY
 	ADDQ  TABLE(table_entries), ENTRY
-	CMPQ  HEAD, text_head(ENTRY)
+	CMPQ  HEAD, (entry_text+text_head)(ENTRY)
 	JNE   collide
-	CMPQ  RUN, text_run(ENTRY)
+	CMPQ  RUN, (entry_text+text_run)(ENTRY)
 	JNE   collide
 	CMPL  STATE, entry_state(ENTRY)
 	JNE   collide
@@ -225,8 +229,8 @@ settle:
 	TESTL   A, A
 	JZ      load
 
-	// A branches of the TNT.8 at END are gone. If it and the next eight are full,
-	// the token is a word of them, shifted.
+	// Register A has how many branches of the TNT.8 at END are gone. If that and the
+	// next eight are full, the token is a word of them, shifted.
 	XORL  LIMIT, LIMIT
 	MOVQ  (END), RUN
 	MOVQ  1(END), HEAD
@@ -254,6 +258,7 @@ settle:
 	ADDQ  $8, END
 	JMP   packed
 
+	// Start a splice with the branches that are left in the TNT.8 at END.
 resume:
 	MOVBLZX (END), B
 	MOVBLZX FORMS(forms_tnts+tnt_bits)(B*tnt__size), BRANCHES
@@ -266,7 +271,7 @@ resume:
 	JMP     gather
 
 splice:
-	TESTW $const_defers, (memo_m+state_flags)(C)
+	TESTW $const_defers, (memo_m+machine_state+state_flags)(C)
 	JNZ   home
 	MOVQ  POS, END
 	XORL  LIMIT, LIMIT
@@ -320,6 +325,7 @@ gather:
 	ADDQ    B, END
 	JMP     gather
 
+	// An odd byte that is no MTC or TSC ends the token, and may be its head.
 untimed:
 	TESTB $1, A
 	JZ    gather

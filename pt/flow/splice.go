@@ -6,9 +6,10 @@ import "math/bits"
 // branches up to the next TIP. To spare the memo new tokens for each such place,
 // splice makes those that the trace would have without it.
 //
-// How branches fall into packets matters only to a deferred TIP. So the memo
-// records no token in which branches wait for one, until the processor has been
-// seen to defer; and from then on nothing is spliced.
+// How branches fall into packets matters only to a deferred TIP. So until the
+// processor has been seen to defer, the memo records no token in which branches
+// wait for a TIP; and from then on nothing is spliced. The two kinds of entry never
+// meet, because that fact is part of the state.
 
 const (
 	tntBranches   = 6    // in a full TNT.8
@@ -32,7 +33,8 @@ func (t tnt) first(n uint8) tnt { return tnt{t.bits >> (t.n - n), n} }
 func (t tnt) text() text { return text{head: uint64(1<<t.n|t.bits) << 1} }
 
 // splice returns the token that starts after the first part branches of b, as it
-// would be without timing packets and padding.
+// would be without MTC, TSC and PAD packets. It takes nothing that starts in the
+// last window bytes of b, but for the rest of a TNT.8 that is partly taken.
 func (fs *forms) splice(b []byte, part uint8) (t token) {
 	var branches uint64
 	var n uint8

@@ -123,3 +123,34 @@ func TestDeferredTIPIsNotSpliced(t *testing.T) {
 		}
 	}
 }
+
+// TestFirstDeferredTIPAtEachPlace has an MTC shift the branches, so that spliced
+// tokens end before, at and after the indirect jump in the packet that defers its TIP.
+func TestFirstDeferredTIPAtEachPlace(t *testing.T) {
+	// 0: jz 0; 2: jmp *%rax
+	img := new(Image)
+	img.Add(programBase, []byte("\x74\xfe"+"\xff\xe0"))
+	cs := coverages(img, Options{})
+	for shift := 1; shift < tntBranches; shift++ {
+		for after := 1; after < tntBranches; after++ {
+			var e pt.Encoder
+			e.PSB()
+			e.PSBEND()
+			e.TIPPGE(programBase)
+			e.TNT8(1<<shift-1, shift)
+			e.MTC(0)
+			for range tokenBranches/tntBranches - 1 {
+				e.TNT8(0b111111, tntBranches)
+			}
+			e.TNT8(0b111111&^(1<<after), tntBranches)
+			e.TIP(programBase)
+			trace := withRoom(e.Bytes())
+			for _, c := range cs {
+				checkRounds(t, "deferred", c, [][]byte{trace}, decodePlainly(trace, img, Options{}))
+				if res := c.Count(trace, nil); !res.Complete() {
+					t.Errorf("%d branches before the MTC and %d after the jump: %+v", shift, after, res)
+				}
+			}
+		}
+	}
+}

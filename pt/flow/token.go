@@ -15,7 +15,8 @@ var le = binary.LittleEndian
 // A token is the unit that a memo remembers: a run of up to seven TNT.8 and PAD
 // packets with the packet after it, its head; or a whole PSB+. Where a token
 // ends depends only on its own bytes, so the same stretch of a program gives the
-// same tokens in every trace, whatever came before it.
+// same tokens in every trace, whatever came before it. A spliced token has the text
+// of such a run, but other bytes.
 type token struct {
 	text
 	size int   // in bytes; zero if only the machine can take the packet
@@ -70,7 +71,7 @@ type forms struct {
 	// For splicing, by the first byte.
 	tnts    [256]tnt  // empty for all but a TNT.8
 	timing  [256]bool // an MTC or a TSC
-	splices [256]bool // as a head, it is or may be followed by one of those
+	splices [256]bool // one of those, or a partial TNT.8, which one may have flushed
 
 	// The last PSB+. Without timing packets, the next is likely to be the same.
 	status      token
