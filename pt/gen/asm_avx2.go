@@ -13,8 +13,7 @@ const (
 	maskTable          // and which they are
 	fieldTable         // the bits of the value; for a run of TNT8, its bytes, big-endian
 	keptTable          // the bits of the value that come from the last IP
-	setsIPTable        // all ones if the value is the new last IP
-	metaTable          // Packet.meta, less the offset
+	metaTable          // Packet.meta, less the offset and halved; the top bit says that the value is the new last IP
 	keyTables
 )
 
@@ -35,12 +34,13 @@ func (s *avx2) addKeyTables() int {
 			continue
 		}
 		t[fixedTable][key], t[maskTable][key] = littleEndian(f.fixed), littleEndian(f.mask)
-		t[fieldTable][key], t[metaTable][key] = f.fieldBits(0), f.meta()
+		t[fieldTable][key], t[metaTable][key] = f.fieldBits(0), f.meta()>>1
 		if f.signed {
 			t[maskTable][key] |= 1 << (8*f.size() - 1)
 		}
 		if f.setsIP() {
-			t[keptTable][key], t[setsIPTable][key] = f.keptIP(), lowBits(64)
+			t[keptTable][key] = f.keptIP()
+			t[metaTable][key] |= 1 << 63
 		}
 	}
 	for n := 1; n <= wordSize; n++ {
@@ -172,10 +172,11 @@ func (s *avx2) unpackOthers(starts reg.GPVirtual) unpacked {
 		s.MOVQ(table(keptTable), kept)
 		s.ANDQ(s.lastIP, kept)
 		s.ORQ(kept, p.value)
-		s.TESTQ(s.tables, table(setsIPTable))
-		s.CMOVQNE(p.value, s.lastIP)
-		s.LEAQ(at(s.offset, 0, s.pos), p.meta)
-		s.ADDQ(table(metaTable), p.meta)
+		s.MOVQ(table(metaTable), p.meta)
+		s.ADDQ(s.offset, s.pos)
+		s.ADDQ(p.meta, p.meta)
+		s.CMOVQCS(p.value, s.lastIP)
+		s.ADDQ(s.pos, p.meta)
 		s.Label("store")
 		s.store(p)
 	})
