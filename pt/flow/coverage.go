@@ -121,8 +121,9 @@ func (c *Coverage) share(out sink) {
 }
 
 func (c *memo) countPiece() count {
-	piece := count{edges: make(map[Edge]uint64)}
+	piece := count{edges: make(map[Edge]uint64, c.pieceEdges)}
 	c.scan(sink{counts: piece.edges})
+	c.pieceEdges = len(piece.edges)
 	piece.result.merge(c.m.result)
 	return piece
 }

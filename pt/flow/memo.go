@@ -17,6 +17,8 @@ type memo struct {
 	journal journal
 	limit   int // on their size
 
+	pieceEdges int // distinct ones in a worker's last piece, as a guess for its next
+
 	// While replaying, the machine falls behind.
 	state  uint32 // the id of the current state, or zero if only the machine has it
 	loaded uint32 // the id of the machine's state
