@@ -36,9 +36,13 @@ type view struct {
 	runs  []*run // in the order of addrs
 	pages map[pageKey]loaded
 
-	// The code that the last run began in. The next often does too.
-	near     []byte
-	nearAddr uint64
+	// Code that runs have begun in, by the low bits of its page.
+	near [64]nearCode
+}
+
+type nearCode struct {
+	addr uint64
+	code []byte
 }
 
 type viewKey struct {
@@ -77,7 +81,7 @@ const (
 	runCost  = int(unsafe.Sizeof(run{})) + 64
 	instCost = int(unsafe.Sizeof(Instruction{})) * 9 / 8
 	pageCost = 160
-	viewCost = 1024
+	viewCost = int(unsafe.Sizeof(view{})) + 1024
 )
 
 // refresh drops what changes to the image have made stale. It reports whether
@@ -206,11 +210,15 @@ func (c *codeCache) straddling(v *view, ip uint64) (x86.Inst, error) {
 
 // nearBytes is like bytes, without the error and most often without the search.
 func (c *codeCache) nearBytes(v *view, addr uint64) []byte {
-	if addr-v.nearAddr >= uint64(len(v.near)) {
-		v.near, _ = c.bytes(v, addr)
-		v.nearAddr = addr
+	near := &v.near[addr/PageSize%uint64(len(v.near))]
+	if addr-near.addr >= uint64(len(near.code)) {
+		// Take the page from its start, if that has the same source.
+		if near.addr = addr &^ (PageSize - 1); c.img.layers.find(v.space, near.addr).last < addr {
+			near.addr = addr
+		}
+		near.code, _ = c.bytes(v, near.addr)
 	}
-	return v.near[addr-v.nearAddr:]
+	return near.code[min(addr-near.addr, uint64(len(near.code))):]
 }
 
 // bytes returns some of the code at addr, or else why there is none.
