@@ -9,11 +9,11 @@ import (
 
 // The tables of the common path, which have a word for each key.
 const (
-	fixedTable  = iota // the fixed bits of the packet's first word,
-	maskTable          // and which they are
-	fieldTable         // the bits of the value; for a run of TNT8, its bytes, big-endian
-	keptTable          // the bits of the value that come from the last IP
-	metaTable          // Packet.meta, less the offset and halved; the top bit says that the value is the new last IP
+	fixedTable = iota // the fixed bits of the packet's first word,
+	maskTable         // and which they are
+	fieldTable        // the bits of the value; for a run of TNT8, its bytes, big-endian
+	keptTable         // the bits of the value that come from the last IP
+	metaTable         // Packet.meta, less the offset and halved; the top bit says that the value is the new last IP
 	keyTables
 )
 
