@@ -60,3 +60,7 @@ func Corpus(t testing.TB, elem ...string) string {
 
 // Guest returns the name of the QEMU guest that runs the test, or "" on the host.
 func Guest() string { return os.Getenv("PERFLOOM_GUEST") }
+
+// NoPID and the numbers after it are above any process id. Made-up recordings need
+// such, because perf looks for a live process's files in its mount namespace.
+const NoPID = 1 << 22

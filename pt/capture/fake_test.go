@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"github.com/perfloom/perfloom/internal/ring"
+	"github.com/perfloom/perfloom/internal/testenv"
 	"github.com/perfloom/perfloom/perf"
 	"github.com/perfloom/perfloom/perf/event"
 	"github.com/perfloom/perfloom/perf/record"
@@ -139,7 +140,7 @@ func fake(t testing.TB, opts perf.SampleOptions, terms string, cpus ...int) (*Ca
 	return p.newCapture(d, areas, opts), d
 }
 
-const fakeTID = 42
+const fakeTID = testenv.NoPID
 
 // run has a unit trace something.
 func (d *driver) run(index int, trace []byte) {

@@ -33,7 +33,7 @@ func TestPerfScriptDecodesToTheTruth(t *testing.T) {
 					t.Fatal(err)
 				}
 				if err := errors.Join(recording.Write(file, recording.Thread{
-					PID: 100, TID: 100, Comm: source, Trace: trace.Data, Image: run.Image(), Clock: trace.Clock,
+					PID: testenv.NoPID, TID: testenv.NoPID, Comm: source, Trace: trace.Data, Image: run.Image(), Clock: trace.Clock,
 					TSC: opts.TSC, MTC: opts.MTC, CYC: opts.CYC, ReturnCompression: opts.ReturnCompression,
 				}), file.Close()); err != nil {
 					t.Fatal(err)

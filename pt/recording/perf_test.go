@@ -61,20 +61,20 @@ func TestWriteSimulated(t *testing.T) {
 		f, err := os.Create(filepath.Join(t.TempDir(), "perf.data"))
 		must(t, err)
 		must(t, errors.Join(Write(f, Thread{
-			PID: 7, TID: 8, Comm: "clock", Trace: trace.Data, Image: run.Image(), Clock: trace.Clock,
+			PID: parent, TID: elder, Comm: "clock", Trace: trace.Data, Image: run.Image(), Clock: trace.Clock,
 			TSC: o.TSC, MTC: o.MTC, CYC: o.CYC, ReturnCompression: o.ReturnCompression,
 		}), f.Close()))
 
 		var want []string
 		for _, in := range trace.Instructions {
-			want = append(want, fmt.Sprintf("8 %x", in.Addr))
+			want = append(want, fmt.Sprintf("%d %x", elder, in.Addr))
 		}
 		r := readFile(t, f.Name(), Options{})
 		got, gaps := decode(r)
 		must(t, errors.Join(gaps...))
 		same(t, "instructions", want, got)
 		same(t, "perf's instructions", want, perfInstructions(t, f.Name()))
-		same(t, "pid", 7, slices.Collect(r.Traces())[0].PID)
+		same(t, "pid", parent, slices.Collect(r.Traces())[0].PID)
 		if o.MTC {
 			same(t, "clock", trace.Clock, r.FlowOptions().Clock)
 		}

@@ -13,12 +13,20 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/perfloom/perfloom/internal/testenv"
 	"github.com/perfloom/perfloom/perf/event"
 	"github.com/perfloom/perfloom/perf/perfdata"
 	"github.com/perfloom/perfloom/perf/record"
 	"github.com/perfloom/perfloom/pt"
 	"github.com/perfloom/perfloom/pt/flow"
 	"github.com/perfloom/perfloom/uapi"
+)
+
+// The processes of a made-up machine.
+const (
+	parent = testenv.NoPID + iota
+	elder
+	younger
 )
 
 func must(t testing.TB, err error) {
@@ -174,7 +182,7 @@ func (m *machine) save() string {
 	a.SampleType = uapi.PERF_SAMPLE_IP | uapi.PERF_SAMPLE_TID | uapi.PERF_SAMPLE_IDENTIFIER
 	a.Flags.SetSampleIDAll(true)
 	a.Flags.SetExcludeKernel(!m.kind.kernel)
-	aux := perfdata.Auxtrace{TID: 10, CPU: -1, Reference: m.now}
+	aux := perfdata.Auxtrace{TID: parent, CPU: -1, Reference: m.now}
 	if !m.kind.perThread {
 		a.SampleType |= uapi.PERF_SAMPLE_TIME | uapi.PERF_SAMPLE_CPU
 		a.Flags.SetContextSwitch(true)
@@ -209,12 +217,12 @@ func (m *machine) save() string {
 
 // shell runs processes that fork, exec and take turns.
 func (m *machine) shell() {
-	m.switchTo(10)
+	m.switchTo(parent)
 	m.exec(1)
 	m.run()
-	m.fork(11)
-	m.fork(12)
-	for i, pid := range []int{11, 10, 12, 11, 10, 12} {
+	m.fork(elder)
+	m.fork(younger)
+	for i, pid := range []int{elder, parent, younger, elder, parent, younger} {
 		m.switchTo(pid)
 		if m.run(); i%2 == 0 && i < 4 {
 			if !m.kind.mtc { // only the chunks can then tell
@@ -297,7 +305,7 @@ func TestProcessesShareAddresses(t *testing.T) {
 
 func TestRemapping(t *testing.T) {
 	m := newMachine(t, machineKinds["tasks"])
-	m.switchTo(10)
+	m.switchTo(parent)
 	for program := range 4 {
 		m.mmap(1 + program)
 		m.run()
@@ -309,7 +317,7 @@ func TestRemapping(t *testing.T) {
 // TestExecWithoutClock has only the address to show that an exec has happened.
 func TestExecWithoutClock(t *testing.T) {
 	m := newMachine(t, machineKinds["per thread"])
-	m.switchTo(10)
+	m.switchTo(parent)
 	m.exec(1)
 	m.run()
 	m.exec(2)
@@ -317,12 +325,12 @@ func TestExecWithoutClock(t *testing.T) {
 	m.trace.TIPPGE(0x500000)
 	m.trace.IP(pt.TIPPGD, 0, pt.Suppressed)
 	got, _ := decode(readFile(t, m.save(), Options{}))
-	same(t, "instructions", append(m.want, "10 500000", "10 500002"), got)
+	same(t, "instructions", append(m.want, fmt.Sprint(parent, " 500000"), fmt.Sprint(parent, " 500002")), got)
 }
 
 func TestFullArea(t *testing.T) {
 	m := newMachine(t, machineKinds["tasks, no MTC"])
-	m.switchTo(10)
+	m.switchTo(parent)
 	m.exec(1)
 	m.run()
 	m.endChunk(uapi.PERF_AUX_FLAG_TRUNCATED)
@@ -339,13 +347,13 @@ func TestFullArea(t *testing.T) {
 
 func TestResetKeepsProcesses(t *testing.T) {
 	m := newMachine(t, machineKinds["per thread"])
-	m.switchTo(10)
+	m.switchTo(parent)
 	m.exec(3)
 	m.run()
 	r := readFile(t, m.save(), Options{})
 	r.Reset()
 	same(t, "streams", 0, len(slices.Collect(r.Streams())))
-	r.Add(&perfdata.Auxtrace{Offset: 1000, TID: 10, CPU: -1, Data: m.trace.Bytes()})
+	r.Add(&perfdata.Auxtrace{Offset: 1000, TID: parent, CPU: -1, Data: m.trace.Bytes()})
 	got, _ := decode(r)
 	same(t, "instructions", m.want, got)
 	same(t, "name", "p3", slices.Collect(r.Traces())[0].Comm)
@@ -418,7 +426,7 @@ func TestFlowOptions(t *testing.T) {
 
 func TestMissingFiles(t *testing.T) {
 	m := newMachine(t, machineKinds["per thread"])
-	m.switchTo(10)
+	m.switchTo(parent)
 	m.exec(1)
 	m.run()
 	path, root := m.save(), t.TempDir()
@@ -509,17 +517,17 @@ func FuzzRead(f *testing.F) {
 func TestSpans(t *testing.T) {
 	for _, execs := range []bool{false, true} {
 		m := newMachine(t, machineKind{tsc: true, mtc: true})
-		m.switchTo(10)
+		m.switchTo(parent)
 		m.exec(1)
 		m.run()
-		m.fork(11)
-		m.switchTo(11)
+		m.fork(elder)
+		m.switchTo(elder)
 		m.run()
-		want := []string{"[10 11] whole: true"}
+		want := []string{fmt.Sprint([]int{parent, elder}, " whole: true")}
 		if execs {
 			m.exec(2)
 			m.run()
-			want = []string{"[10 11] whole: false", "[11] whole: false"}
+			want = []string{fmt.Sprint([]int{parent, elder}, " whole: false"), fmt.Sprint([]int{elder}, " whole: false")}
 		}
 		var got []string
 		for span := range readFile(t, m.save(), Options{}).Spans() {
