@@ -15,9 +15,10 @@ import (
 )
 
 // recordHot has perf record a program that spends its time in main;burn;mix.
+// With a ring for each CPU, its mappings could come after its samples in the file.
 func recordHot(t *testing.T) (recording, binary string) {
 	recording, binary = filepath.Join(t.TempDir(), "a recording"), testenv.CProgram(t, "../../perf/profile/testdata/hot.c")
-	cmd := exec.Command(testenv.Tool(t, "perf"), "record", "--no-buildid-cache", "--no-bpf-event", "-e", "cpu-clock:u", "-c", "250000", "-g", "-o", recording, binary, "100")
+	cmd := exec.Command(testenv.Tool(t, "perf"), "record", "--per-thread", "--no-buildid-cache", "--no-bpf-event", "-e", "cpu-clock:u", "-c", "250000", "-g", "-o", recording, binary, "100")
 	if o := outcomeOf(t, cmd); o.status != 0 {
 		t.Fatal(o.stderr)
 	}
